@@ -1695,12 +1695,11 @@ class OwningSpan : public std::span<T, Length> {
 // ---- lamina/core/shape.hpp ----
 
 // Defines `Shape`, which holds a tensor's extents in its type, and small helpers for shapes and
-// index ranges. Only the leading extent, which is usually the batch size, may be left until run
-// time.
+// index ranges. A tensor may leave only its leading extent, which is usually the batch size, until
+// run time. A traced value may have the batch on any axis.
 
 #include <array>
 #include <cstddef>
-#include <initializer_list>
 #include <type_traits>
 
 namespace lamina {
@@ -1709,21 +1708,14 @@ namespace lamina {
 /// `Eigen::Index`.
 using Index = std::ptrdiff_t;
 
-/// Marks a leading extent that is known only at run time, as in `Shape<dynamic, 10>`.
+/// Marks an extent that is known only at run time, as in `Shape<dynamic, 10>`.
 inline constexpr Index dynamic = -1;
 
 }  // namespace lamina
 
 namespace lamina::inline LAMINA_ISA::detail {
 
-constexpr bool valid_extents(std::initializer_list<Index> extents) {
-  bool leading = true;
-  for (const Index extent : extents) {
-    if (extent <= 0 && !(leading && extent == dynamic)) return false;
-    leading = false;
-  }
-  return true;
-}
+constexpr bool is_valid_extent(Index extent) { return extent > 0 || extent == dynamic; }
 
 }  // namespace lamina::inline LAMINA_ISA::detail
 
@@ -1732,16 +1724,15 @@ namespace lamina {
 /// `Shape` holds the extents of a tensor, outermost first. `Shape<>` has rank 0 and one element.
 template <Index... Extents>
 struct Shape {
-  static_assert(detail::valid_extents({Extents...}),
-                "Shape needs positive extents, and only the first may be dynamic");
+  static_assert((detail::is_valid_extent(Extents) && ...), "Shape needs positive extents");
 
   /// `rank` is the number of axes.
   static constexpr int rank = sizeof...(Extents);
   /// These are the lengths of the axes.
   static constexpr std::array<Index, sizeof...(Extents)> extents{Extents...};
-  /// `is_dynamic` is true if the leading extent is `dynamic`.
+  /// `is_dynamic` is true if an extent is `dynamic`.
   static constexpr bool is_dynamic = ((Extents == dynamic) || ...);
-  /// `size` is the number of elements, or `dynamic` if the leading extent is.
+  /// `size` is the number of elements, or `dynamic` if an extent is.
   static constexpr Index size = is_dynamic ? dynamic : (Index{1} * ... * Extents);
 };
 
@@ -1885,6 +1876,7 @@ template <class Self, concepts::Shape S, concepts::Device D>
 class Indexing {
   static constexpr bool on_host = std::same_as<D, Cpu>;
   static constexpr Index row_size = RowOf<S>::size;
+  static_assert(row_size != dynamic, "of a tensor's extents, only the first may be dynamic");
 
  public:
   /// Returns the number of elements.
@@ -2332,6 +2324,9 @@ auto pack(X first, More... more) {
   }
 }
 
+// This overload is for the targets of a data set that has none.
+constexpr std::tuple<> pack() { return {}; }
+
 // Calls function(a, b) on two tensors, or on each pair of corresponding elements of two tuples.
 template <concepts::Tensors A, concepts::Tensors B>
 void for_each_pair(A&& a, B&& b, const auto& function) {
@@ -2353,7 +2348,7 @@ template <class X, class D>
 inline constexpr bool all_on = std::is_same_v<typename X::Device, D>;
 template <class... X, class D>
 inline constexpr bool all_on<std::tuple<X...>, D> =
-    (std::size_t{all_on<std::remove_cvref_t<X>, D>} + ...) == sizeof...(X);
+    (std::size_t{all_on<std::remove_cvref_t<X>, D>} + ... + 0) == sizeof...(X);
 
 // `is_usable_on` is true if a model on the device `D` accepts `X`. The tensors must all be on `D`,
 // or all on the host, from where the model uploads them.
@@ -2794,7 +2789,7 @@ namespace concepts {
 
 /// `Dataset` accepts a collection of samples that are read by index. A data set has these members:
 /// - The types `Input` and `Target` describe one sample. For a model with several outputs, `Target`
-///   is a `std::tuple`.
+///   is a `std::tuple`. It is `std::tuple<>` if there are no targets.
 /// - `size()` returns the number of samples.
 /// - `read(sample)` writes sample number `sample.index` to the views `sample.input` and
 ///   `sample.target`, which start as zeros. Any random augmentation should depend on
@@ -3241,6 +3236,7 @@ std::array<Subset<detail::Unwrapped<Data>>, Parts> random_split(Data data,
 // data set into them.
 
 #include <algorithm>
+#include <concepts>
 #include <numeric>
 #include <tuple>
 #include <utility>
@@ -3257,11 +3253,11 @@ struct Parts<List<F...>> {
 };
 
 // These overloads turn a `List` of fields into a data set's `Target`: the only field, or a tuple of
-// several.
+// none or several.
 template <Field F>
 F target_of(List<F>);
 template <Field... F>
-  requires(sizeof...(F) > 1)
+  requires(sizeof...(F) != 1)
 std::tuple<F...> target_of(List<F...>);
 
 // Copies row `index` of each tensor in `all` to the corresponding view in `one`.
@@ -3279,7 +3275,7 @@ void copy_sample(const concepts::Tensors auto& all, Index index,
 ///
 /// A tensor is copied into the data set unless it is moved in. A view stays a view, so its elements
 /// must outlive the data set. Copies of the data set share the tensors.
-template <concepts::Tensors X, concepts::Tensors Y>
+template <concepts::Tensors X, concepts::Tensors Y = std::tuple<>>
 class TensorDataset {
   static_assert(detail::all_on<X, Cpu> && detail::all_on<Y, Cpu>,
                 "TensorDataset needs tensors on the CPU; fit uploads each batch");
@@ -3295,11 +3291,19 @@ class TensorDataset {
   /// Throws if the tensors hold different numbers of samples.
   TensorDataset(X inputs, Y targets)
       : tensors_(InputsAndTargets<X, Y>{std::move(inputs), std::move(targets)}) {
-    detail::check_one_target_each(detail::count_samples(tensors_->inputs), size());
+    detail::check_one_target_each(size(), detail::count_samples(tensors_->targets));
+  }
+
+  /// Makes a data set with no targets, for a `FunctionLoss` that takes none. Throws if the tensors
+  /// hold different numbers of samples.
+  explicit TensorDataset(X inputs)
+    requires std::same_as<Y, std::tuple<>>
+      : tensors_(InputsAndTargets<X, Y>{std::move(inputs), Y{}}) {
+    detail::count_samples(tensors_->inputs);
   }
 
   /// Returns the number of samples.
-  Index size() const { return detail::count_samples(tensors_->targets); }
+  Index size() const { return detail::count_samples(tensors_->inputs); }
 
   /// Copies sample number `sample.index` to the views `sample.input` and `sample.target`.
   void read(const auto& sample) const {
@@ -3483,6 +3487,17 @@ void validate_part([[maybe_unused]] const Part& part) {
 #include <concepts>
 #include <type_traits>
 
+// ---- lamina/core/platform/needs_macro.hpp ----
+
+// Defines LAMINA_NEEDS, which core/requirement.hpp explains.
+//
+// The macro has a system header to itself. A compiler then shows a failed requirement where it was
+// written, and leaves out six lines about the macro's expansion.
+
+#if defined(__GNUC__) && __INCLUDE_LEVEL__ > 0
+#pragma GCC system_header
+#endif
+
 /// States one requirement of a layer or a loss, and is written like a `static_assert`. A static
 /// `requirements` function returns it, as in
 /// `return LAMINA_NEEDS(In::rank == 1, "Gain needs a vector");`. Join several with `&&`. The first
@@ -3503,7 +3518,9 @@ struct Met {};
 // `Unmet` is the result of a check that failed. Instantiating the call operator of `ErrorLambda`
 // gives the compile error, in which the compiler prints the types `Got`.
 template <class ErrorLambda, class... Got>
-struct Unmet {};
+struct Unmet {
+  using Error = ErrorLambda;
+};
 
 template <class T>
 inline constexpr bool is_unmet = false;
@@ -4080,7 +4097,7 @@ constexpr auto check_geometric(List<Targets...> /*targets*/) {
 void move_input_and_targets(const auto& context, const auto& move) {
   using In = typename decltype(context.input())::Shape;
   move(context.input(), true);
-  const auto move_target = [&]<class Y>(const Y& target) {
+  [[maybe_unused]] const auto move_target = [&]<class Y>(const Y& target) {
     static_assert(is_supported_target<In, typename Y::Shape>(),
                   "a target that is an image must end in the input's height and width");
     if constexpr (is_per_pixel<In, typename Y::Shape>()) move(target, false);
@@ -8904,8 +8921,8 @@ LAMINA_LAZY class NpyHeaderReader {
 
   void read_extent() {
     // NumPy has the same limit.
-    constexpr std::size_t max_axes = 64;
-    if (header_.shape.size() == max_axes) refuse(text("it has more than ", max_axes, " axes"));
+    constexpr std::size_t most_axes = 64;
+    if (header_.shape.size() == most_axes) refuse(text("it has more than ", most_axes, " axes"));
     Index extent = 0;
     const auto [end, error] = std::from_chars(rest_.data(), rest_.data() + rest_.size(), extent);
     if (error != std::errc{} || extent < 0) refuse("an extent is not a count, or is too large");
@@ -9408,10 +9425,10 @@ struct SafeTensorsHeader {
 // Reads an array of whole numbers, such as a shape. `field` names the array in an error.
 LAMINA_LAZY std::vector<Index> read_counts(JsonReader<>& json, std::string_view field) {
   // NumPy has the same limit.
-  constexpr std::size_t max_axes = 64;
+  constexpr std::size_t max_counts = 64;
   std::vector<Index> counts;
   json.read_array([&] {
-    if (counts.size() == max_axes) fail(field, " has more than ", max_axes, " numbers");
+    if (counts.size() == max_counts) fail(field, " has more than ", max_counts, " numbers");
     counts.push_back(json.read_count());
   });
   return counts;
@@ -10586,6 +10603,8 @@ class Axes {
 
   constexpr Index product() const { return product_; }
 
+  constexpr bool operator==(const Axes&) const = default;
+
  private:
   static constexpr std::size_t max_rank = 6;
 
@@ -10833,6 +10852,8 @@ struct Packet {
 // Such code must use `where` in place of `if`, and `equal` in place of `==`.
 
 #include <cmath>
+#include <concepts>
+#include <limits>
 
 namespace lamina::inline LAMINA_ISA::detail {
 
@@ -10934,6 +10955,37 @@ LAMINA_INLINE LAMINA_HOST_DEVICE V sigmoid(V x) {
   return V(1) / (V(1) + exp(-x));
 }
 
+// Returns exp(x). The SIMD exponential overflows and underflows too early, so near the ends of the
+// range this computes exp(x / 2) and squares it.
+template <Lanes V>
+LAMINA_INLINE LAMINA_HOST_DEVICE V full_range_exp(V x) {
+  if constexpr (concepts::Scalar<V>) {
+    return exp(x);
+  } else {
+    const auto extreme = V(80) < abs(x);
+    const V root = exp(where(extreme, x * V(0.5), x));
+    return root * where(extreme, root, V(1));
+  }
+}
+
+// Returns `x` if it is NaN, and `otherwise` if it is not.
+template <Lanes V>
+LAMINA_INLINE LAMINA_HOST_DEVICE V unless_nan(V x, V otherwise) {
+  return where(x <= x, otherwise, x);  // NOLINT(misc-redundant-expression)
+}
+
+// Truncates a real number to an integer. The result is clamped, because a plain cast of a value
+// that is out of range is undefined behaviour, and gives different results on different devices.
+// NaN becomes 0.
+template <std::integral To, std::floating_point From>
+LAMINA_HOST_DEVICE To saturated(From x) {
+  constexpr To lowest = std::numeric_limits<To>::lowest();
+  constexpr To highest = (std::numeric_limits<To>::max)();
+  if (x >= static_cast<From>(highest)) return highest;
+  if (x > static_cast<From>(lowest)) return static_cast<To>(x);
+  return x < 0 ? lowest : To{0};
+}
+
 // Returns factor * x, except that a zero factor gives zero even if x is infinite or NaN.
 template <Lanes V>
 LAMINA_INLINE LAMINA_HOST_DEVICE V scale_unless_zero(V factor, V x) {
@@ -11019,6 +11071,22 @@ namespace simd = Eigen::internal;
 
 // This tag takes the place of a lane count, and says at compile time that every lane is used.
 struct AllLanes {};
+
+// Computes exp(x) as 2^n p(r), where x = n log(2) + r and the polynomial p has a relative error of
+// 1e-8. Because n is rounded down, it can be used directly as a float's exponent field. The field's
+// two extreme values then give zero and infinity, so underflow and overflow need no special case.
+template <Lanes V>
+LAMINA_INLINE V exp_of_floats(const V& argument) {
+  const V x = minimum(maximum(argument, -88.0F), 89.0F);
+  const V n = round_down(x * std::numbers::log2e_v<float>);
+  // The constant log(2) is split in two. Its first part has so few bits that its product with n is
+  // exact.
+  const V r = multiply_add(n, 2.12194440e-4F, multiply_add(n, -0.693359375F, x));
+  V p = multiply_add(r, 0.001912496F, 0.007868411F);
+  p = multiply_add(multiply_add(p, r, 0.041854993F), r, 0.1666319F);
+  p = multiply_add(multiply_add(p, r, 0.50000226F), r, 1.0F);
+  return multiply_add(p, r, 1.0F) * power_of_two(n);
+}
 
 // When nvcc compiles for the GPU, packet_stand_in.hpp defines `Packet` instead.
 #if !defined(__CUDA_ARCH__)
@@ -11134,6 +11202,15 @@ class Packet {
   }
   LAMINA_INLINE friend Packet abs(Packet x) { return wrap(simd::pabs(x.lanes_)); }
 
+  // These two are the parts of `exp_of_floats` that need more than arithmetic. `power_of_two` takes
+  // whole numbers from -127, which gives zero, to 128, which gives infinity.
+  LAMINA_INLINE friend Packet round_down(Packet x) { return wrap(simd::pfloor(x.lanes_)); }
+  LAMINA_INLINE friend Packet power_of_two(Packet n) {
+    const Packet bits = multiply_add(n, 0x1p23F, 127 * 0x1p23F);
+    const auto power = simd::pcast<Native, typename Unpacked::integer_packet>(bits.lanes_);
+    return wrap(simd::preinterpret<Native>(power));
+  }
+
   friend Packet sqrt(Packet x) {
     if (try_hardware_sqrt(&x.lanes_)) return x;
     // Eigen's fast square root returns NaN for infinity.
@@ -11141,7 +11218,7 @@ class Packet {
   }
   friend Packet exp(Packet x) {
     if constexpr (is_float && size > 1) {
-      return x.exp_of_floats();
+      return exp_of_floats(x);
     } else if constexpr (Traits::HasExp) {
       // Eigen clamps its argument, so its result never reaches zero. It also overflows a little too
       // early, so the largest results are computed as e * exp(x - 1).
@@ -11226,24 +11303,6 @@ class Packet {
     Packet packet;
     packet.lanes_ = lanes;
     return packet;
-  }
-
-  // Computes exp(x) as 2^n p(r), where x = n log(2) + r and the polynomial p has a relative error
-  // of 1e-8. Because n is rounded down, it can be used directly as a float's exponent field. The
-  // field's two extreme values then give zero and infinity, so underflow and overflow need no
-  // special case.
-  LAMINA_INLINE Packet exp_of_floats() const {
-    const Packet x = minimum(maximum(*this, T(-88)), T(89));
-    const Packet n = wrap(simd::pfloor((x * std::numbers::log2e_v<T>).lanes_));
-    // The constant log(2) is split in two. Its first part has so few bits that its product with n
-    // is exact.
-    const Packet r = multiply_add(n, 2.12194440e-4F, multiply_add(n, -0.693359375F, x));
-    Packet p = multiply_add(r, 0.001912496F, 0.007868411F);
-    p = multiply_add(multiply_add(p, r, 0.041854993F), r, 0.1666319F);
-    p = multiply_add(multiply_add(p, r, 0.50000226F), r, T(1));
-    const Packet bits = multiply_add(n, 0x1p23F, 127 * 0x1p23F);
-    const auto power = simd::pcast<Native, typename Unpacked::integer_packet>(bits.lanes_);
-    return multiply_add(p, r, T(1)) * wrap(simd::preinterpret<Native>(power));
   }
 
   template <std::unsigned_integral Bits>
@@ -19607,22 +19666,38 @@ void gemm(Precision precision, const Matrix<const T>& a, const Matrix<const T>& 
         "cublasGemmEx");
 }
 
-// Computes c = factor a b for `count` sets of matrices. The matrices of each operand must follow
-// one another with no gaps, and none may be empty.
+// This gives the number of GEMMs in a batch, and the distances between their matrices, which cuBLAS
+// does not allow to be zero.
+struct GemmBatch {
+  Index count = 1;
+  Index a_stride = 0;
+  Index b_stride = 0;
+  Index c_stride = 0;
+};
+
+// Computes c = factor a b, or adds that to c, for each GEMM of a batch. No matrix may be empty.
+template <concepts::Scalar T>
+void batched_gemm(Precision precision, const GemmBatch& batch, T factor, const Matrix<const T>& a,
+                  const Matrix<const T>& b, const Matrix<T>& c, bool accumulate) {
+  const Transposed of_a = Transposed::of(a);
+  const Transposed of_b = Transposed::of(b);
+  const T beta = accumulate ? 1 : 0;
+  const RuntimeLock runtime;
+  check(cublasGemmStridedBatchedEx(
+            runtime->blas, of_b.operation, of_a.operation, blas_size(c.columns), blas_size(c.rows),
+            blas_size(a.columns), &factor, b.data, blas_type<T>, of_b.leading, batch.b_stride,
+            a.data, blas_type<T>, of_a.leading, batch.a_stride, &beta, c.data, blas_type<T>,
+            blas_size((std::max)(c.row_stride, c.columns)), batch.c_stride, blas_size(batch.count),
+            compute_type<T>(precision), CUBLAS_GEMM_DEFAULT),
+        "cublasGemmStridedBatchedEx");
+}
+
+// Computes c = factor a b for `count` sets of matrices that follow one another with no gaps.
 template <concepts::Scalar T>
 void batched_gemm(Precision precision, Index count, T factor, const Matrix<const T>& a,
                   const Matrix<const T>& b, T* c) {
-  const Transposed of_a = Transposed::of(a);
-  const Transposed of_b = Transposed::of(b);
-  const int columns = blas_size(b.columns);
-  const T beta = 0;
-  const RuntimeLock runtime;
-  check(cublasGemmStridedBatchedEx(
-            runtime->blas, of_b.operation, of_a.operation, columns, blas_size(a.rows),
-            blas_size(a.columns), &factor, b.data, blas_type<T>, of_b.leading, b.rows * b.columns,
-            a.data, blas_type<T>, of_a.leading, a.rows * a.columns, &beta, c, blas_type<T>, columns,
-            a.rows * b.columns, blas_size(count), compute_type<T>(precision), CUBLAS_GEMM_DEFAULT),
-        "cublasGemmStridedBatchedEx");
+  const GemmBatch batch{count, a.rows * a.columns, b.rows * b.columns, a.rows * b.columns};
+  batched_gemm(precision, batch, factor, a, b, Matrix<T>{c, a.rows, b.columns}, false);
 }
 
 // Computes c = activation(c + bias). If `written` is false, c is taken to be zero and is not read.
@@ -20996,10 +21071,38 @@ concept Number = std::is_arithmetic_v<N> || FixedPoint<N>;
 template <class X>
 concept Operand = concepts::Tensor<X> || Number<X>;
 
-// `Operands` accepts the operands of a binary operation: two tensors, or a tensor and a number in
-// either order.
+// Holds if the tensor `One` has a first extent of 1, which stretches to the dynamic one of `Many`.
+template <class One, class Many>
+concept StretchesTo = Many::Shape::is_dynamic && One::Shape::rank > 0 &&
+                      One::Shape::extents[0] == 1 && !FixedPoint<typename One::Element>;
+
 template <class A, class B>
-concept Operands = (concepts::Tensor<A> && Operand<B>) || (Number<A> && concepts::Tensor<B>);
+concept DifferInShape = !FitsShape<typename A::Shape, typename B::Shape> &&
+                        !FitsShape<typename B::Shape, typename A::Shape>;
+
+// Holds if integers must be promoted to the other element type.
+template <class T, class U>
+concept Promotes = !std::same_as<T, U> && std::is_arithmetic_v<T> && std::is_arithmetic_v<U> &&
+                   (std::integral<T> || std::integral<U>);
+
+// Holds for two tensors that must be broadcast or promoted to be combined. The functions of
+// trace/functions/ take those. The ones in this folder are cheaper to compile and to call.
+template <class A, class B>
+concept Unlike = concepts::Tensor<A> && concepts::Tensor<B> &&
+                 (DifferInShape<A, B> || StretchesTo<A, B> || StretchesTo<B, A> ||
+                  Promotes<typename A::Element, typename B::Element>);
+
+// `Operands` accepts the operands of a binary operation: two tensors of one shape and element type,
+// or a tensor and a number in either order.
+template <class A, class B>
+concept Operands =
+    (concepts::Tensor<A> && Operand<B> && !Unlike<A, B>) || (Number<A> && concepts::Tensor<B>);
+
+// `Updates` accepts the right operand of a compound assignment to `X` that needs no broadcasting.
+template <class B, class X>
+concept Updates = Operands<std::remove_cvref_t<X>, B> ||
+                  (concepts::Tensor<B> && StretchesTo<std::remove_cvref_t<X>, B> &&
+                   !DifferInShape<std::remove_cvref_t<X>, B>);
 
 template <concepts::Tensor X>
 using ElementOf = typename std::remove_cvref_t<X>::Element;
@@ -21058,7 +21161,7 @@ template <concepts::Tensor A, concepts::Tensor B>
 constexpr bool check_alike() {
   constexpr bool same_shape = FitsShape<typename A::Shape, typename B::Shape> ||
                               FitsShape<typename B::Shape, typename A::Shape>;
-  static_assert(same_shape, "the tensors need equal shapes; nothing broadcasts");
+  static_assert(same_shape, "the tensors need equal shapes; this function does not broadcast");
   if constexpr (same_shape) {
     return check_same_kind<A, B>();
   } else {
@@ -21368,6 +21471,15 @@ struct TensorInfo {
   // A shared tensor is used by more than one node.
   bool shared = false;
   bool frozen = false;
+  // This selects the random numbers of the initial values. It is the tensor's position in the order
+  // of first use.
+  std::uint32_t stream = 0;
+  // Uniform initial values are around this number.
+  double centre = 0;
+  // This is true while only traced functions use the tensor, which can read it in any order.
+  bool any_order = false;
+  // This is true once a node of the graph that is being written uses the tensor.
+  bool used = false;
   // The aliases are the names that the other nodes would give a shared tensor. A file may use them.
   std::vector<std::string> aliases{};
 
@@ -21375,6 +21487,27 @@ struct TensorInfo {
   Index size() const { return spec.shape.product(); }
   std::size_t bytes() const { return to_size(size()) * size_of(type); }
   bool trained() const { return spec.role == Parameter::Role::trained; }
+
+  LAMINA_ONE_COPY void add_alias(const std::string& alias) {
+    bool known = alias == name;
+    for (const std::string& other : aliases) known = known || other == alias;
+    if (!known) push_back(aliases, alias);
+  }
+
+  // Notes another use of the tensor, which declares it as `other`. Throws if the two disagree.
+  LAMINA_ONE_COPY void share(const Parameter& other, bool other_takes_any_order) {
+    if (other.shape != spec.shape) {
+      fail("the name \"", name, "\" is used for tensors of the shapes ", shape(), " and ",
+           other.shape.values());
+    }
+    if (any_order) spec.order = other.order;
+    if (other.role != spec.role || !(other_takes_any_order || other.order == spec.order)) {
+      fail("the name \"", name, "\" is used for two kinds of tensor");
+    }
+    any_order = any_order && other_takes_any_order;
+    shared = shared || used;
+    used = true;
+  }
 };
 
 // A TensorDirectory lists a model's tensors in the order of its layers. Each tensor starts on a
@@ -21383,18 +21516,14 @@ struct TensorDirectory {
   std::vector<TensorInfo> entries;
   std::size_t parameter_bytes = 0;
   // The first cache line of the buffers holds the number of training passes so far, as a 64-bit
-  // integer. Dropout's random numbers are keyed by it.
+  // integer. Dropout's random numbers are keyed by it. The rest of that line is always zero.
   std::size_t buffer_bytes = alignment;
 
-  TensorInfo& at(std::string_view name) {
-    for (TensorInfo& entry : entries) {
-      if (entry.name == name) return entry;
-    }
-    fail("the model has no tensor ", name);
-  }
-
-  // Adds a tensor at the end of its array. Throws if `spec` is invalid or the name is taken.
-  LAMINA_LAZY TensorInfo& add(std::string_view name, const Parameter& spec, DType scalar) {
+  // Returns the tensor with this name, and first adds it at the end of its array if it is new.
+  // Throws if `spec` is invalid, or differs from that of the existing tensor, or if the name is
+  // taken and `may_exist` is false. `any_order` says that `spec.order` does not matter.
+  LAMINA_LAZY TensorInfo& use(std::string_view name, const Parameter& spec, DType scalar,
+                              bool may_exist, bool any_order = false) {
     const std::span<const Index> shape = spec.shape.values();
     for (const Index extent : shape) {
       if (extent <= 0) fail("the parameter ", name, " needs positive extents, not ", shape);
@@ -21402,20 +21531,34 @@ struct TensorDirectory {
     if (!spec.order.values().empty() && !spec.order.permutes(shape.size())) {
       fail("the parameter ", name, " needs each axis once in its order, not ", spec.order.values());
     }
-    for (const TensorInfo& other : entries) {
-      if (other.name == name) fail("two parameters have the name ", name);
+    for (TensorInfo& other : entries) {
+      if (other.name != name) continue;
+      if (!may_exist) fail("two parameters have the name ", name);
+      other.share(spec, any_order);
+      return other;
     }
     const DType type = spec.role == Parameter::Role::counter ? DType::i64 : scalar;
     TensorInfo& entry = entries.emplace_back();
     assign(entry.name, name);
     entry.spec = spec;
     entry.type = type;
+    entry.stream = static_cast<std::uint32_t>(entries.size() - 1);
+    entry.any_order = any_order;
+    entry.used = true;
     std::size_t& end = entry.trained() ? parameter_bytes : buffer_bytes;
     entry.offset = end;
     end += aligned(entry.bytes());
     return entry;
   }
 };
+
+// Returns the tensors in the order of their first use. That is the directory's own order, except in
+// a traced layer, where the directory depends on the order in which operands are evaluated.
+LAMINA_LAZY std::vector<const TensorInfo*> in_order_of_use(const std::vector<TensorInfo>& entries) {
+  auto ordered = vector_of<const TensorInfo*>(entries.size());
+  for (const TensorInfo& entry : entries) ordered[entry.stream] = &entry;
+  return ordered;
+}
 
 enum class Direction : std::uint8_t { to_memory, to_file };
 
@@ -21453,22 +21596,22 @@ LAMINA_LAZY void reorder(const TensorInfo& entry, const std::byte* from, std::by
   }
 }
 
-// Returns a tensor's initial values, in PyTorch's order. `index` is the tensor's position in the
-// directory, and selects its stream of random numbers.
+// Returns a tensor's initial values, in PyTorch's order.
 template <concepts::Scalar T>
-Storage<Cpu> initial_values(const TensorInfo& entry, Seed seed, std::uint32_t index) {
+Storage<Cpu> initial_values(const TensorInfo& entry, Seed seed) {
   const Parameter& spec = entry.spec;
   const Index count = entry.size();
   Storage<Cpu> storage{to_size(count) * sizeof(T)};
   T* const values = storage.as<T>();
   std::fill_n(values, count, static_cast<T>(spec.value));
-  const RandomStream stream{seed, Purpose::initialisation, index};
+  const RandomStream stream{seed, Purpose::initialisation, entry.stream};
   if (spec.fan_in > 0) {
     const double bound = spec.gain / std::sqrt(static_cast<double>(spec.fan_in));
     RandomBlock bits{};
     for (Index i = 0; i < count; ++i) {
       if (i % 4 == 0) bits = block_of(stream, i / 4);
-      values[i] = static_cast<T>(bound * (2 * unit_interval(bits[to_size(i % 4)]) - 1));
+      values[i] =
+          static_cast<T>(bound * (2 * unit_interval(bits[to_size(i % 4)]) - 1) + entry.centre);
     }
   } else if (spec.deviation > 0) {
     const ops::DrawPair<ops::NormalNumbers, T> draw{
@@ -21546,19 +21689,17 @@ State<D> State<D>::initial(const TensorDirectory& directory, Seed seed) {
   State state{.parameters = Storage<D>::zeros(directory.parameter_bytes),
               .gradients = Storage<D>::zeros(directory.parameter_bytes),
               .buffers = Storage<D>::zeros(directory.buffer_bytes)};
-  std::uint32_t index = 0;
   for (const TensorInfo& entry : directory.entries) {
     if constexpr (FixedPoint<T>) {
       // A fixed-point model starts from the rounded values of the same model in float.
       std::vector<T> rounded;
       rounded.reserve(to_size(entry.size()));
-      const Storage<Cpu> reals = initial_values<float>(entry, seed, index);
+      const Storage<Cpu> reals = initial_values<float>(entry, seed);
       for (Index i = 0; i < entry.size(); ++i) rounded.push_back(reals.as<float>()[i]);
       state.write(entry, rounded.data());
     } else if (entry.type == dtype_of<T>) {
-      state.write(entry, initial_values<T>(entry, seed, index).data());
+      state.write(entry, initial_values<T>(entry, seed).data());
     }
-    ++index;
   }
   return state;
 }
@@ -22124,6 +22265,8 @@ LAMINA_LAZY std::vector<MatchedTensor> match_tensors(const WeightFiles<>& files,
 // after that needs only the graph, so it is here, and is compiled once for each device and scalar
 // type. The trainer and the MPI links work on a `ModelCore`, and never see a `Model`.
 
+#include <algorithm>
+#include <cstddef>
 #include <cstdint>
 #include <memory>
 #include <span>
@@ -22142,7 +22285,6 @@ LAMINA_LAZY std::vector<MatchedTensor> match_tensors(const WeightFiles<>& files,
 #include <memory>
 #include <tuple>
 #include <utility>
-#include <vector>
 
 // ---- lamina/model/precision.hpp ----
 
@@ -22189,6 +22331,7 @@ constexpr Precision precision_of() {
 
 #include <algorithm>
 #include <cstddef>
+#include <cstdint>
 #include <span>
 #include <utility>
 #include <vector>
@@ -22202,6 +22345,8 @@ constexpr Precision precision_of() {
 
 #include <cstddef>
 #include <cstdint>
+#include <memory>
+#include <string>
 #include <vector>
 
 // ---- lamina/plan/arena.hpp ----
@@ -22220,6 +22365,50 @@ constexpr Precision precision_of() {
 #include <utility>
 #include <vector>
 
+// ---- lamina/core/sym_int.hpp ----
+
+// Defines the sizes that a graph and a plan are written in. A plan suits every batch size, so an
+// extent, a stride or an offset in it is a polynomial in the batch size, as a SymInt is in PyTorch.
+
+namespace lamina::inline LAMINA_ISA::detail {
+
+// A SymInt is the number `constant + linear * B + quadratic * B * B`, where B is the batch size.
+// The last term arises when every sample is compared with every other.
+struct SymInt {
+  Index constant = 0;
+  Index linear = 0;
+  Index quadratic = 0;
+
+  constexpr SymInt(Index number = 0) : constant(number) {}
+  constexpr SymInt(Index alone, Index times_batch, Index times_square)
+      : constant(alone), linear(times_batch), quadratic(times_square) {}
+
+  static constexpr SymInt batch() { return {0, 1, 0}; }
+
+  constexpr Index at(Index samples) const {
+    return constant + samples * (linear + samples * quadratic);
+  }
+  constexpr int degree() const { return quadratic != 0 ? 2 : int{linear != 0}; }
+  constexpr bool is_static() const { return degree() == 0; }
+  // Returns the number as a `Shape` would hold it, which is `dynamic` unless it is static.
+  constexpr Index as_extent() const { return is_static() ? constant : dynamic; }
+
+  friend constexpr bool operator==(const SymInt&, const SymInt&) = default;
+  friend constexpr SymInt operator+(const SymInt& a, const SymInt& b) {
+    return {a.constant + b.constant, a.linear + b.linear, a.quadratic + b.quadratic};
+  }
+  friend constexpr SymInt operator-(const SymInt& a, const SymInt& b) {
+    return {a.constant - b.constant, a.linear - b.linear, a.quadratic - b.quadratic};
+  }
+  friend constexpr SymInt operator*(const SymInt& a, const SymInt& b) {
+    if (a.degree() + b.degree() > 2) fail("a value can have the batch on two of its axes at most");
+    return {a.constant * b.constant, a.constant * b.linear + a.linear * b.constant,
+            a.constant * b.quadratic + a.linear * b.linear + a.quadratic * b.constant};
+  }
+};
+
+}  // namespace lamina::inline LAMINA_ISA::detail
+
 // ---- lamina/layers/context.hpp ----
 
 // Defines the context through which a layer's `forward` and `backward` reach their tensors. Layers
@@ -22231,6 +22420,7 @@ constexpr Precision precision_of() {
 
 #include <cstddef>
 #include <cstdint>
+#include <memory>
 #include <tuple>
 #include <vector>
 
@@ -22241,14 +22431,29 @@ constexpr Precision precision_of() {
 // memory. The model reads the record after the pass, and throws then. The CPU uses the same
 // mechanism.
 
+#include <array>
 #include <cstdint>
 #include <limits>
+#include <string_view>
 
 namespace lamina::inline LAMINA_ISA::detail {
 
-// The errors are an embedding's token out of range, a sequence's length out of range, and a
-// Standardize layer whose mean and standard deviation have not been set.
-enum class DeviceErrorKind : std::uint8_t { none, token, length, unmeasured };
+// The errors are an embedding's token out of range, a sequence's length out of range, a
+// Standardize layer whose mean and standard deviation have not been set, and an index out of range
+// in traced code.
+enum class DeviceErrorKind : std::uint8_t { none, token, length, unmeasured, index };
+
+// A FunctionName holds the letters of a name, so that a kernel needs no pointer to the host.
+class FunctionName {
+ public:
+  FunctionName() = default;
+  explicit FunctionName(std::string_view name) { name.copy(letters_.data(), letters_.size() - 1); }
+
+  const char* get() const { return letters_.data(); }
+
+ private:
+  std::array<char, 24> letters_{};
+};
 
 // Records one device-side error: `value` was outside the range from `low` to `high`, in this `row`
 // of the batch. The record is all zeros if nothing is wrong.
@@ -22258,7 +22463,12 @@ struct DeviceError {
   std::int64_t value = 0;
   std::int64_t low = 0;
   std::int64_t high = 0;
+  // For an index, this is the name of the function.
+  FunctionName function{};
 };
+
+// This stands for the sample in the error of a function that was called on tensors.
+inline constexpr Index no_sample = -1;
 
 [[noreturn]] LAMINA_NOINLINE inline void fail_on_sample(const DeviceError& device_error,
                                                         Index sample) {
@@ -22266,6 +22476,14 @@ struct DeviceError {
     fail(
         "Standardize has no mean and std yet. fit sets them from its data set; before any other "
         "use, call fit_standardize(model, data), or load weights that have them");
+  }
+  if (device_error.kind == DeviceErrorKind::index && sample == no_sample) {
+    fail(device_error.function.get(), " got the index ", device_error.value, ", but takes ",
+         device_error.low, " to ", device_error.high);
+  }
+  if (device_error.kind == DeviceErrorKind::index) {
+    fail("sample ", sample, " has index ", device_error.value, ", but ",
+         device_error.function.get(), " takes ", device_error.low, " to ", device_error.high);
   }
   const bool token = device_error.kind == DeviceErrorKind::token;
   fail("sample ", sample, token ? " has token " : " has length ", device_error.value,
@@ -22295,6 +22513,7 @@ struct FirstOutOfRange {
   Index per_sample;
   std::int64_t low;
   std::int64_t high;
+  FunctionName function{};
 
   // The backend calls `take` on each value, combines the states with `merge` in any order, and then
   // calls `finish`.
@@ -22311,7 +22530,8 @@ struct FirstOutOfRange {
             .row = first.position / per_sample,
             .value = first.value,
             .low = low,
-            .high = high};
+            .high = high,
+            .function = function};
   }
 };
 
@@ -22324,6 +22544,15 @@ struct KeepFirstDeviceError {
     if (device_errors[0].kind == DeviceErrorKind::none) device_errors[0] = device_errors[1];
   }
 };
+
+// Checks `count` values on the device, and records the first that is out of range in the pass's two
+// error records, unless they hold an earlier error.
+template <concepts::Device D>
+void report_out_of_range(Queue<D> queue, const FirstOutOfRange& check, const std::int64_t* values,
+                         Index count, DeviceError* device_errors) {
+  Reduction<D>::along(queue, {.length = count}, check, device_errors + 1, values);
+  for_each_position(queue, 1, KeepFirstDeviceError{device_errors});
+}
 
 }  // namespace lamina::inline LAMINA_ISA::detail
 
@@ -22353,6 +22582,9 @@ struct KeepFirstDeviceError {
 //   the weights once, since they do not change.
 // - `streams` says whether a streaming `Predictor` may feed it a sequence one time step at a time.
 //   The time axis is a sample's first.
+// - `convolution` is the Geometry of a convolution, whose kernels `grad` then uses.
+// - `MaskLayer` and `MaskShape` are a `Dropout` and its input's shape, with which `grad` draws the
+//   mask that the layer applies inside its kernel.
 // - `Transpose` is the bound layer that maps its output back to its input with the same weight.
 
 #include <concepts>
@@ -22361,17 +22593,43 @@ struct KeepFirstDeviceError {
 #include <string_view>
 #include <utility>
 
-namespace lamina::inline LAMINA_ISA::concepts {
+namespace lamina::inline LAMINA_ISA::detail {
 
-/// A layer is a stateless description of one part of a network. It has a `name`, optionally a
-/// `requirements<Inputs...>()` that checks its input shapes, and a member template
-/// `Bound<Inputs...>`. That template gives the `Output` shape, any `parameters`, and static
-/// `forward` and `backward` functions. `Sequential` and the other compositions are layers too. Only
-/// the `name` of a built-in layer is public.
 template <class L>
-concept Layer = std::is_empty_v<L> && requires {
+concept HasLayerName = requires {
   { L::name } -> std::convertible_to<std::string_view>;
 };
+
+// `HasForward<L>` says whether L has any member called `forward`, by testing whether that name is
+// ambiguous in a class that inherits a second one. Trying a call would need the inputs' shapes. A
+// final class cannot be tested so, and is assumed to have the member unless it has a name.
+struct WithForward {
+  static void forward() {}
+};
+template <class L>
+struct WithSecondForward : L, WithForward {};
+template <class L>
+concept HasForward =
+    (std::is_final_v<L> && !HasLayerName<L>) ||
+    (std::is_class_v<L> && !std::is_final_v<L> && !requires { &WithSecondForward<L>::forward; });
+
+// A traced layer is a `forward` function that is written with the functions of trace/.
+template <class L>
+concept TracedLayer = !requires { PartAccess::any_bound<L>(); } && HasForward<L>;
+
+}  // namespace lamina::inline LAMINA_ISA::detail
+
+namespace lamina::inline LAMINA_ISA::concepts {
+
+/// A layer is a stateless description of one part of a network. The simplest kind is an empty
+/// struct with `static auto forward(auto x, ...)`, which Lamina traces and differentiates.
+///
+/// A layer with kernels of its own has a `name`, optionally a `requirements<Inputs...>()` that
+/// checks its input shapes, and a member template `Bound<Inputs...>`. That template gives the
+/// `Output` shape, any `parameters`, and static `forward` and `backward` functions. `Sequential`
+/// and the other compositions are layers too. Only the `name` of a built-in layer is public.
+template <class L>
+concept Layer = std::is_empty_v<L> && (detail::HasLayerName<L> || detail::HasForward<L>);
 
 }  // namespace lamina::inline LAMINA_ISA::concepts
 
@@ -22414,6 +22672,68 @@ enum class Kind : std::uint8_t {
   max_pool,
 };
 
+// This names the function that a built-in layer computes. `grad` writes that function out with
+// traced functions (trace/layer_rules/), and refuses a layer that names none.
+enum class Computes : std::uint8_t {
+  unknown,
+  // These work element by element. `activation` is the one in `Traits::activation`.
+  activation,
+  leaky_relu,
+  elu,
+  gelu,
+  tanh_gelu,
+  silu,
+  softplus,
+  dropout,
+  sum,
+  product,
+  // These move elements.
+  reshape,
+  permute,
+  concat,
+  // These have weights. A tied linear layer reads the transpose of its weight.
+  linear,
+  tied_linear,
+  convolution,
+  transposed_convolution,
+  locally_connected,
+  embedding,
+  position_embedding,
+  attention,
+  causal_attention,
+  // These normalise.
+  softmax,
+  log_softmax,
+  standardize,
+  batch_norm,
+  layer_norm,
+  group_norm,
+  response_norm,
+  response_norm_within_map,
+  // These change the size of an image.
+  max_pool,
+  average_pool,
+  nearest_upsample,
+  bilinear_upsample,
+  aligned_bilinear_upsample,
+};
+
+// A Definition says what a layer computes, and gives the settings that its shapes do not show.
+struct Definition {
+  Computes computes = Computes::unknown;
+  // This axis is counted from 0 within a sample.
+  int axis = 0;
+  // This is a number of groups or heads, a window's size, or an embedding's padding token.
+  Index number = 0;
+  // These have the meanings of the layer's options. The slope of a LeakyReLU is `alpha`.
+  double alpha = 0;
+  double beta = 0;
+  double offset = 0;
+  double threshold = 0;
+  // This is the window of a pool or of a locally connected layer.
+  const Geometry* geometry = nullptr;
+};
+
 // Traits are what a built-in bound layer tells the planner about itself. The defaults are safe for
 // any layer, and are what a user's layer gets.
 struct Traits {
@@ -22443,7 +22763,8 @@ struct Traits {
   Index all_reduce_count = 0;
   // This is the layer's initial dropout rate, or negative if it has no dropout.
   double dropout = -1;
-  // A batch norm states its eps here, so that it can be folded into the weights before it.
+  // A norm states its eps here, for `grad`, and so that a batch norm can be folded into the weights
+  // before it.
   double eps = 0;
   // This counts the floating-point operations of the forward pass for one sample.
   Index flops = 0;
@@ -22455,6 +22776,7 @@ struct Traits {
   // For a Standardize layer, this is how many consecutive elements belong to one feature. It is 0
   // for any other layer.
   Index standardized_run = 0;
+  Definition definition{};
 };
 
 // Holds if `L::Bound<In...>` is a valid type.
@@ -22543,9 +22865,8 @@ struct OpBindings {
   Activation activation = Activation::none;
   // This is true for a max pool that also applies the derivative of the ReLU before it.
   bool rectified = false;
-  // This is the layer's index in the network before fusion. It keys the layer's random numbers, so
-  // they do not depend on what is fused.
-  std::uint32_t layer = 0;
+  // This keys the layer's random numbers. `OpNode::stream` explains it.
+  std::uint32_t stream = 0;
   double dropout = 0;
   // This holds the state that a streamed layer keeps between calls.
   Slot carried = no_slot;
@@ -22558,6 +22879,8 @@ struct OpBindings {
   std::size_t prepared = 0;
   // For a user's layer, this is its path in the network, which is added to its errors.
   std::string path{};
+  // For an operation of traced code, this is its KernelCall (trace/planning/kernel_call.hpp).
+  std::shared_ptr<const void> kernel{};
 
   // Returns the slice of parameter i. Throws if there is none, or if it has another role.
   LAMINA_ONE_COPY const TensorSlice& slice(std::size_t i, Parameter::Role role) const {
@@ -22584,8 +22907,11 @@ class OpObserver {
 // Holds what all the operations of one pass share.
 struct PassState {
   Index batch = 0;
+  // Traced code may give a layer several rows for each sample, and `batch` then counts the rows.
+  // This is 0 if the rows do not belong to single samples, as those of a parameter do not.
+  Index rows_per_sample = 1;
   bool training = false;
-  // `Context::random` completes this key with the index of the layer.
+  // `Context::random` completes this key with the layer's stream.
   RandomSource random{};
   // This array has the address of each slot.
   void* const* addresses = nullptr;
@@ -22691,20 +23017,20 @@ class Context {
   DeviceError* device_error() const { return pass_.device_errors; }
 
   // Checks on the device that all `values` are from `low` to `high`, and otherwise makes the model
-  // throw after the pass. There are `per_sample` values for each sample. The layer's traits must
+  // throw after the pass. There are `per_sample` values for each row. The layer's traits must
   // set `reports`.
   void report(Queue<D> device_queue, DeviceErrorKind kind, const std::int64_t* values,
               Index per_sample, std::int64_t low, std::int64_t high) const {
     if (device_error() == nullptr) fail("a layer that reports faults must say so in its traits");
-    const FirstOutOfRange check{.kind = kind, .per_sample = per_sample, .low = low, .high = high};
-    Reduction<D>::along(device_queue, {.length = pass_.batch * per_sample}, check,
-                        device_error() + 1, values);
-    for_each_position(device_queue, 1, KeepFirstDeviceError{device_error()});
+    const Index rows = pass_.rows_per_sample > 0 ? pass_.rows_per_sample : pass_.batch;
+    const FirstOutOfRange check{
+        .kind = kind, .per_sample = rows * per_sample, .low = low, .high = high};
+    report_out_of_range(device_queue, check, values, pass_.batch * per_sample, device_error());
   }
 
   RandomSource random() const {
     RandomSource source = pass_.random;
-    source.layer = bindings_.layer;
+    source.layer = bindings_.stream;
     return source;
   }
 
@@ -22784,10 +23110,14 @@ struct ArenaBuffer {
   // A buffer with this value of `last` lives as long as the pass does.
   static constexpr std::size_t end_of_pass = (std::numeric_limits<std::size_t>::max)();
 
-  // The size is 0 for a buffer that is not in the arena, such as one of the model's inputs.
+  // The buffer has `rows` rows of `bytes` each.
   std::size_t bytes = 0;
-  // If this is true, `bytes` and `offset` are for one sample. Otherwise the size is fixed.
-  bool per_sample = true;
+  SymInt rows = SymInt::batch();
+  // This is false for one of the model's inputs, and for an alias.
+  bool in_arena = true;
+  // An alias is the memory of this other buffer, with a gradient of its own. Traced code returns
+  // its results as aliases, and `make_plan` finally replaces each with the buffer itself.
+  Slot alias_of = no_slot;
   // The buffer is live from operation `first` to operation `last`, inclusive.
   std::size_t first = 0;
   std::size_t last = 0;
@@ -22796,18 +23126,29 @@ struct ArenaBuffer {
   // whose memory the buffer may take over, provided that nothing reads them later.
   std::array<Slot, 2> replaces{};
   BufferGradient gradient{};
+
+  SymInt size() const { return rows * static_cast<Index>(bytes); }
+
+  // Returns the size in the units of `offset`, which are bytes, bytes for each sample, or bytes for
+  // each pair of samples, according to the degree of `rows`.
+  std::size_t footprint() const { return in_arena ? aligned(bytes * to_size(rows.at(1))) : 0; }
 };
 
 // The arena holds the buffers of fixed size first. The per-sample buffers follow, with their
-// offsets and sizes multiplied by the batch size, so one plan serves batches of every size.
+// offsets and sizes multiplied by the batch size, so one plan serves batches of every size. Those
+// that compare every sample with every other come last, and are multiplied by its square.
 struct ArenaSize {
   std::size_t fixed = 0;
   std::size_t per_sample = 0;
+  std::size_t per_pair = 0;
 
-  std::size_t bytes(std::size_t batch) const { return fixed + per_sample * batch; }
+  std::size_t bytes(std::size_t batch) const {
+    return fixed + (per_sample + per_pair * batch) * batch;
+  }
 
   std::size_t offset_of(const ArenaBuffer& buffer, std::size_t batch) const {
-    return buffer.per_sample ? fixed + buffer.offset * batch : buffer.offset;
+    if (buffer.rows.degree() == 2) return fixed + (per_sample + buffer.offset * batch) * batch;
+    return buffer.rows.degree() == 1 ? fixed + buffer.offset * batch : buffer.offset;
   }
 };
 
@@ -22817,7 +23158,7 @@ inline bool reuse_input_memory(Slot slot, std::vector<ArenaBuffer>& buffers,
                                std::vector<Slot>& live) {
   ArenaBuffer& buffer = buffers[slot];
   for (const Slot input : buffer.replaces) {
-    if (buffers[input].last != buffer.first || buffers[input].bytes != buffer.bytes) continue;
+    if (buffers[input].last != buffer.first || buffers[input].size() != buffer.size()) continue;
     for (Slot& occupant : live) {
       if (occupant != input) continue;
       buffer.offset = buffers[input].offset;
@@ -22828,20 +23169,20 @@ inline bool reuse_input_memory(Slot slot, std::vector<ArenaBuffer>& buffers,
   return false;
 }
 
-// Sets the offset of each buffer, and returns the arena's size. The buffers must be in the order in
-// which they are first written. A buffer that cannot be written in place takes the lowest gap
-// between live buffers that is large enough.
-inline ArenaSize assign_offsets(std::vector<ArenaBuffer>& buffers) {
-  ArenaSize size;
-  // The live per-sample buffers are kept sorted by offset.
+// Sets the offsets of the buffers whose numbers of rows have this degree, and returns the size of
+// their part of the arena. The buffers must be in the order in which they are first written. A
+// buffer that cannot be written in place takes the lowest gap between live buffers that is large
+// enough. Memory of a fixed size is never reused, since some of it outlives the pass.
+LAMINA_ONE_COPY inline std::size_t assign_offsets(std::vector<ArenaBuffer>& buffers, int degree) {
+  std::size_t size = 0;
+  // The live buffers are kept sorted by offset.
   std::vector<Slot> live;
   for (Slot slot = 0; slot < buffers.size(); ++slot) {
     ArenaBuffer& buffer = buffers[slot];
-    const std::size_t bytes = aligned(buffer.bytes);
-    if (bytes == 0) continue;
-    if (!buffer.per_sample) {
-      buffer.offset = size.fixed;
-      size.fixed += bytes;
+    const std::size_t bytes = buffer.footprint();
+    if (bytes == 0 || buffer.rows.degree() != degree) continue;
+    if (degree == 0) {
+      buffer.offset = std::exchange(size, size + bytes);
       continue;
     }
     std::size_t kept = 0;
@@ -22852,11 +23193,11 @@ inline ArenaSize assign_offsets(std::vector<ArenaBuffer>& buffers) {
     if (reuse_input_memory(slot, buffers, live)) continue;
     std::size_t next = 0;
     for (; next < live.size() && buffers[live[next]].offset < buffer.offset + bytes; ++next) {
-      buffer.offset = buffers[live[next]].offset + aligned(buffers[live[next]].bytes);
+      buffer.offset = buffers[live[next]].offset + buffers[live[next]].footprint();
     }
     push_back(live, slot);
     for (std::size_t i = live.size() - 1; i > next; --i) std::swap(live[i], live[i - 1]);
-    size.per_sample = (std::max)(size.per_sample, buffer.offset + bytes);
+    size = (std::max)(size, buffer.offset + bytes);
   }
   return size;
 }
@@ -22866,13 +23207,15 @@ inline ArenaSize assign_offsets(std::vector<ArenaBuffer>& buffers) {
 // ---- lamina/plan/op_graph.hpp ----
 
 // An OpGraph is a network with its C++ types erased: a flat list of nodes, one for each layer, in
-// the order in which they run. Lowering (network/lowering/) builds it when a model is constructed,
-// and it is all that the planner (planner.hpp) knows about the network.
+// the order in which they run. A traced layer has a node for each function and each layer that it
+// calls, and then an identity node for itself. Lowering (network/lowering/) builds it when a model
+// is constructed, and it is all that the planner (planner.hpp) knows about the network.
 //
 // A "value" is a tensor that flows through the network, and it is identified by a number. The
 // model's inputs are numbered first. The output of each node follows, in the order of the nodes.
 
 #include <cstddef>
+#include <cstdint>
 #include <limits>
 #include <memory>
 #include <span>
@@ -23709,7 +24052,7 @@ struct BoundIdentity {
 template <concepts::StaticShape Out>
 struct BoundView {
   using Output = Out;
-  static constexpr Traits traits{.kind = Kind::view};
+  static constexpr Traits traits{.kind = Kind::view, .definition = {Computes::reshape}};
 };
 
 // Works out at compile time how elements move when axis i of the output is axis `Axes[i]` of the
@@ -23796,8 +24139,10 @@ template <class Order>
 struct BoundPermute {
   using Output = typename Order::Output;
 
-  static constexpr Traits traits{
-      .keeps_input = false, .keeps_output = false, .permutation = Order::axes};
+  static constexpr Traits traits{.keeps_input = false,
+                                 .keeps_output = false,
+                                 .permutation = Order::axes,
+                                 .definition = {Computes::permute}};
 
   static void forward(const auto& context) {
     move<false>(context.queue(), context.input().data(), context.output());
@@ -24177,6 +24522,90 @@ LAMINA_LAZY std::string stored_text(const Arguments& arguments) {
 
 }  // namespace lamina::inline LAMINA_ISA::detail
 
+// ---- lamina/plan/function_planner.hpp ----
+
+// Declares what the planner needs from traced code, which is the functions that a user's `forward`
+// calls between layers. trace/planning/ implements it. The planner reaches that only through the
+// graph, so a program that traces nothing compiles none of it.
+//
+// The two sides exchange buffers. The planner says where each layer's output is, and asks for the
+// results of traced code that a layer reads. In the backward pass the gradients go the other way.
+
+#include <cstddef>
+#include <memory>
+
+namespace lamina::inline LAMINA_ISA::detail {
+
+class Fusion;
+struct PlanBuilder;
+
+// A Location is the buffer that holds a value, and the order of the elements in it.
+struct Location {
+  Slot slot = no_slot;
+  Layout layout = Layout::plain;
+};
+
+// A GradientTerm says that the buffer `term` must be added to the gradient of the buffer `of`.
+struct GradientTerm {
+  Slot of = no_slot;
+  Slot term = no_slot;
+};
+
+class FunctionPlanner {
+ public:
+  FunctionPlanner() = default;
+  FunctionPlanner(const FunctionPlanner&) = delete;
+  FunctionPlanner& operator=(const FunctionPlanner&) = delete;
+  virtual ~FunctionPlanner() = default;
+
+  // Says where an input or a layer's output is from now on.
+  virtual void bind(std::size_t value, Location location) = 0;
+
+  // Adds the operations that compute the result of a function, and returns where it is. If only
+  // other functions read the value, this adds nothing and returns no slot.
+  virtual Location compute(std::size_t value) = 0;
+
+  // Derives the gradients of all the functions, once the forward pass has been planned.
+  virtual void differentiate() = 0;
+
+  // Adds backward operations of the functions that came after the first `operations` of the forward
+  // pass, up to the next gradient that a layer or an input needs, and returns that. The result has
+  // no slots once there is nothing more to add.
+  virtual GradientTerm next_gradient(std::size_t operations) = 0;
+};
+
+// FunctionFacts describe one function node, for the code that inspects a network.
+struct FunctionFacts {
+  Index flops = 0;
+  // This says that the node only gives its operand's elements another shape.
+  bool is_reshape = false;
+  // This says that `grad` added the node.
+  bool is_derivative = false;
+};
+
+// A TracedCode holds the terms of a network's functions. It never changes once it is complete.
+class TracedCode {
+ public:
+  TracedCode() = default;
+  TracedCode(const TracedCode&) = delete;
+  TracedCode& operator=(const TracedCode&) = delete;
+  virtual ~TracedCode() = default;
+
+  // Returns the planner of the functions, for one plan.
+  virtual std::unique_ptr<FunctionPlanner> planner(PlanBuilder& builder,
+                                                   const Fusion& fusion) const = 0;
+
+  // Describes the function that computes `value`, for a batch of this size.
+  virtual FunctionFacts describe(std::size_t value, Index batch) const = 0;
+
+  // `value` has `length` time steps, which are `stride` elements apart. Returns how far apart they
+  // are in one of the function's operands, or 0 if that has no such steps.
+  virtual Index stride_in_operand(std::size_t value, std::size_t operand, Index length,
+                                  Index stride) const = 0;
+};
+
+}  // namespace lamina::inline LAMINA_ISA::detail
+
 namespace lamina::inline LAMINA_ISA::detail {
 
 inline constexpr std::size_t no_value = (std::numeric_limits<std::size_t>::max)();
@@ -24191,6 +24620,8 @@ struct ValueType {
   std::span<const Index> shape;
   Index size = 1;
   DType type = DType::f32;
+  // This is the extent of the leading axis. Only traced code makes it differ from the batch size.
+  SymInt rows = SymInt::batch();
 
   std::size_t bytes() const { return to_size(size) * size_of(type); }
 };
@@ -24203,8 +24634,19 @@ using WorkspaceFunction = std::size_t (*)(const Call&);
 // they take. If `memory` is null, it only returns the size. A Predictor does this once.
 using PrepareFunction = std::size_t (*)(const Call&, void* memory);
 
+struct ErasedConvolution;
 struct OpGraph;
 struct PaddedAxis;
+
+// This says where a node comes from.
+enum class NodeOrigin : std::uint8_t {
+  // The node is a layer with kernels of its own, or one that needs none.
+  layer,
+  // The node is a function that traced code calls. The graph's TracedCode says which.
+  function,
+  // The node is an identity that marks an output of a traced layer.
+  traced_layer,
+};
 
 // A LayerInfo describes a layer for particular input shapes, a device and a scalar type. It is a
 // compile-time constant, and all nodes with the same layer and inputs point to the same one.
@@ -24218,6 +24660,7 @@ struct LayerInfo {
   // A built-in layer's functions only queue work on the device, so a CUDA graph can capture them.
   // A user's layer may do anything.
   bool built_in = false;
+  NodeOrigin origin = NodeOrigin::layer;
   // An identity or a reshape has no forward or backward function, since the planner drops it.
   OpFunction forward = nullptr;
   OpFunction backward = nullptr;
@@ -24228,11 +24671,23 @@ struct LayerInfo {
   // neither.
   std::vector<PaddedAxis> (*find_padded_axes)(const OpGraph&) = nullptr;
   OpFunction clear_padding = nullptr;
+  // These are the kernels of a convolution or a transposed convolution, for `grad`.
+  const ErasedConvolution* convolution = nullptr;
+  // If the layer applies dropout inside its kernel, this layer draws the same mask, for `grad`.
+  const LayerInfo* dropout_mask = nullptr;
 };
 
-// An OpNode is one use of a layer in the network.
+// An OpNode is one use of a layer or a function in the network.
 struct OpNode {
   const LayerInfo* layer = nullptr;
+  ValueType type{};
+  // This keys the node's random numbers. It counts the layers before this one, and no functions, so
+  // it depends neither on what is fused nor on which nodes a layer is lowered to.
+  std::uint32_t stream = 0;
+  // If `grad` added this node to draw another node's dropout mask again, this is that one's value.
+  std::size_t repeats = no_value;
+  // If the node is a function whose result depends on the whole batch, this is the function's name.
+  const char* mixes_samples = nullptr;
   // The path is the layer's name as PyTorch would give it, such as "3.body.0".
   std::string path{};
   // These are the values that the layer reads.
@@ -24244,6 +24699,10 @@ struct OpNode {
   // These are the sources that a checkpoint lists. They leave out lengths and masks that reached
   // the layer by bypassing an earlier layer, because version 1 of the format omits those.
   std::vector<std::size_t> stored_sources{};
+
+  bool is_function() const { return layer->origin == NodeOrigin::function; }
+  // Returns whether the node stands for a layer of the user's source code.
+  bool is_source_layer() const { return !is_function() && repeats == no_value; }
 };
 
 // A NamedOutput records which value the layer or composition with this path produces, so that
@@ -24259,7 +24718,7 @@ struct NamedOutput {
 struct ParameterOwners {
   std::string_view of_first;
   std::string_view of_rest;
-  // These say that the parameters are in the directory already, and must not be added again.
+  // These say that the parameters may be in the directory already.
   bool first_exists = false;
   bool rest_exist = false;
 };
@@ -24272,8 +24731,16 @@ struct OpGraph {
   OpFunction add = nullptr;
   std::vector<ValueType> inputs{};
   std::vector<OpNode> nodes{};
-  // These are the values that the model returns.
+  // These are the values that the model returns in training, and in evaluation mode. They differ
+  // if traced code calls `is_training`. The network is then written a second time, and only the
+  // first `training_nodes` belong to training.
   std::vector<std::size_t> outputs{};
+  std::vector<std::size_t> inference_outputs{};
+  std::size_t training_nodes = 0;
+  // This has a bit for each output that a training plan takes no gradient for.
+  std::uint64_t ignored_outputs = 0;
+  // This is null unless the network has a traced layer.
+  std::shared_ptr<const TracedCode> traced{};
   std::vector<NamedOutput> named_outputs{};
   TensorDirectory directory{};
   // This token is shared by a graph and all of its copies, including those with other layers frozen
@@ -24286,7 +24753,18 @@ struct OpGraph {
   const OpNode& producer_of(std::size_t value) const { return nodes[value - inputs.size()]; }
 
   const ValueType& type_of(std::size_t value) const {
-    return value < inputs.size() ? inputs[value] : producer_of(value).layer->output;
+    return value < inputs.size() ? inputs[value] : producer_of(value).type;
+  }
+
+  // Returns whether a training plan takes a gradient for output number `i`.
+  bool has_gradient(std::size_t i) const { return i >= 64 || (ignored_outputs >> i & 1U) == 0; }
+
+  // Returns where a node finds one of the directory's tensors.
+  TensorSlice slice_of(const TensorInfo& entry) const {
+    return {.offset = entry.offset,
+            .size = entry.size(),
+            .role = entry.spec.role,
+            .entry = to_size(&entry - directory.entries.data())};
   }
 
   // Adds a node that reads `sources`, adds its new parameters to the directory, and returns the
@@ -24296,6 +24774,7 @@ struct OpGraph {
                                  const ParameterOwners& owners) {
     OpNode& node = nodes.emplace_back();
     node.layer = &layer;
+    node.type = layer.output;
     assign(node.path, path);
     node.dropout = layer.traits.dropout;
     for (const std::size_t source : sources) push_back(node.sources, source);
@@ -24305,17 +24784,13 @@ struct OpGraph {
       if (parameter.role == Parameter::Role::absent) continue;
       const std::string name = join_path(first ? owners.of_first : owners.of_rest, parameter.name);
       const bool exists = first ? owners.first_exists : owners.rest_exist;
-      TensorInfo& entry = exists ? directory.at(name) : directory.add(name, parameter, scalar);
-      entry.shared = exists;
+      TensorInfo& entry = directory.use(name, parameter, scalar, exists);
       // The matrix of a Transposed node gets no alias, because a matrix that a file has under that
       // node's name could be either way round.
       const bool transposed =
           first && owners.of_first != owners.of_rest && entry.shape().size() == 2;
-      if (exists && !transposed) push_back(entry.aliases, join_path(path, parameter.name));
-      node.slices.back() = {.offset = entry.offset,
-                            .size = entry.size(),
-                            .role = parameter.role,
-                            .entry = to_size(&entry - directory.entries.data())};
+      if (!transposed) entry.add_alias(join_path(path, parameter.name));
+      node.slices.back() = slice_of(entry);
     }
     return value_count() - 1;
   }
@@ -24346,15 +24821,20 @@ enum class PlanMode : std::uint8_t {
   input_gradients,
 };
 
-constexpr bool is_training(PlanMode mode) { return mode >= PlanMode::training; }
+constexpr bool trains(PlanMode mode) { return mode >= PlanMode::training; }
 
-// An Operation is one function call of a pass. It is either a layer, with whatever was fused into
-// it, or something that the planner inserted: a transpose, a sum of gradients or a copy of an
-// input.
+// An Operation is one function call of a pass. It is a layer, with whatever was fused into it,
+// or a kernel of traced code, or something that the planner inserted: a transpose, a sum of
+// gradients or a copy of an input.
 struct Operation {
   OpFunction run = nullptr;
-  // The layer is null for an operation that the planner inserted.
+  // The layer is null for any other operation.
   const LayerInfo* layer = nullptr;
+  WorkspaceFunction workspace = nullptr;
+  // This is the position in the graph of the node that the operation computes or differentiates.
+  std::size_t node = 0;
+  // The operation sees this number as its batch size.
+  SymInt rows = SymInt::batch();
   // The bindings tell `run` which buffers and parameters to use.
   OpBindings bindings{};
   // A batch norm that is synchronised across ranks all-reduces this many numbers.
@@ -24388,6 +24868,11 @@ struct Plan {
   Slot device_errors = no_slot;
   // These buffers hold the recurrent state that a streaming Predictor keeps between calls.
   std::vector<Slot> carried{};
+  // If a sample's result depends on the rest of its batch, this names the function and its layer.
+  // Such a plan must be given each batch whole. Batch norm does not count.
+  std::string mixes_samples{};
+  // This keeps the constants of traced code alive.
+  std::shared_ptr<const TracedCode> traced{};
   // These are the frozen parameters of users' layers. Such a layer computes their gradients anyway,
   // so the executor zeroes those after each backward pass.
   std::vector<TensorSlice> discarded_gradients{};
@@ -24396,6 +24881,18 @@ struct Plan {
 }  // namespace lamina::inline LAMINA_ISA::detail
 
 namespace lamina::inline LAMINA_ISA::detail {
+
+// Returns the pass as an operation sees it whose operands have this many rows.
+LAMINA_NOINLINE inline PassState with_rows(PassState pass, const SymInt& rows) {
+  pass.batch = rows.at(pass.batch);
+  pass.rows_per_sample = rows == SymInt{0, rows.linear, 0} ? rows.linear : 0;
+  pass.random.first_sample *= pass.rows_per_sample;
+  // A Predictor's prepared weights suit only a batch of one row.
+  pass.prepared = nullptr;
+  // Every rank has all the rows of a value with no batch axis, so there is nothing to add up.
+  if (rows.is_static()) pass.all_reduce = nullptr;
+  return pass;
+}
 
 template <concepts::Device D>
 class Executor {
@@ -24497,9 +24994,12 @@ void Executor<D>::prepare(const Plan& plan, Index batch, Queue<D> queue) {
   device_errors_ = nullptr;
   const PassState pass = complete_state(plan, {});
   std::size_t scratch = 0;
-  for (const Operation& operation : plan.forward) {
-    if (operation.layer == nullptr || operation.layer->workspace == nullptr) continue;
-    scratch = (std::max)(scratch, operation.layer->workspace({pass, operation.bindings}));
+  for (const std::vector<Operation>* operations : {&plan.forward, &plan.backward}) {
+    for (const Operation& operation : *operations) {
+      if (operation.workspace == nullptr) continue;
+      scratch = (std::max)(
+          scratch, operation.workspace({with_rows(pass, operation.rows), operation.bindings}));
+    }
   }
 
   const std::size_t arena = plan.arena.bytes(to_size(batch));
@@ -24507,7 +25007,7 @@ void Executor<D>::prepare(const Plan& plan, Index batch, Queue<D> queue) {
   queue_.workspace = Workspace{memory_.data() + arena};
   for (Slot slot = 0; slot < plan.buffers.size(); ++slot) {
     const ArenaBuffer& buffer = plan.buffers[slot];
-    if (buffer.bytes == 0) continue;
+    if (buffer.footprint() == 0) continue;
     addresses_[slot] = memory_.data() + plan.arena.offset_of(buffer, to_size(batch));
   }
   device_errors_ = static_cast<DeviceError*>(addresses_[plan.device_errors]);
@@ -24520,16 +25020,24 @@ void Executor<D>::run(const std::vector<Operation>& operations, const PassState&
   const FlushDenormals flush;
   std::size_t done = 0;
   for (const Operation& operation : operations) {
-    operation.run({pass, operation.bindings});
+    if (operation.rows == SymInt::batch()) {
+      operation.run({pass, operation.bindings});
+    } else {
+      operation.run({with_rows(pass, operation.rows), operation.bindings});
+    }
     if (observer != nullptr) observer->passed(++done);
   }
 }
 
-// Returns the PassState that runs a model in evaluation mode. The const_cast is safe, because
-// layers write to their buffers only in training.
+// Returns the PassState that runs a model in evaluation mode. Random functions then see a count of
+// passes that is always zero, so a prediction does not depend on how long the model has trained.
+// The const_cast is safe, because layers write to their buffers only in training.
 template <concepts::Device D>
-PassState inference_state(const State<D>& state) {
-  return {.parameters = state.parameters.data(),
+PassState inference_state(const State<D>& state, Seed seed = {}, Index first_sample = 0) {
+  return {.random = {.seed = seed,
+                     .pass = state.buffers.template as<std::int64_t>() + 1,
+                     .first_sample = first_sample},
+          .parameters = state.parameters.data(),
           .buffers = const_cast<std::byte*>(state.buffers.data())};
 }
 
@@ -24556,6 +25064,7 @@ PassState inference_state(const State<D>& state) {
 // is in network/lowering/op_graph_builder.hpp. Nothing in this file does, so it is compiled only
 // once.
 
+#include <concepts>
 #include <cstddef>
 #include <cstdint>
 #include <initializer_list>
@@ -24580,10 +25089,29 @@ struct WeightSharing {
   std::string_view from{};
 };
 
+// A TraceState is what a writer keeps about the traced layers of a network. trace/tracer.hpp
+// implements it.
+class TraceState {
+ public:
+  TraceState() = default;
+  TraceState(const TraceState&) = delete;
+  TraceState& operator=(const TraceState&) = delete;
+  virtual ~TraceState() = default;
+
+  // Completes the graph once the whole network has been written. Returns whether it must be written
+  // again for evaluation mode, because traced code has asked which mode it is in.
+  virtual bool finish() = 0;
+};
+
 // The members that a network's code calls are LAMINA_LAZY, so that lamina::precompiled has them.
 class OpGraphWriter {
  public:
   explicit OpGraphWriter(OpGraph& graph) : graph_(graph) {}
+
+  OpGraph& graph() const { return graph_; }
+  // These return the path of the current layer, and the path that its parameters are named after.
+  const std::string& path() const { return path_; }
+  const std::string& owner() const { return owner_; }
 
   // Sets the graph's scalar type, the operation that changes a layout, and the model's inputs.
   LAMINA_LAZY void start(DType scalar, OpFunction transpose,
@@ -24607,6 +25135,14 @@ class OpGraphWriter {
   // Sets the values that the model returns.
   LAMINA_LAZY void finish(std::span<const std::size_t> outputs);
 
+  // This is null until the first traced layer.
+  std::unique_ptr<TraceState> trace_state;
+  // This is false while the network is written a second time, for evaluation mode.
+  bool training = true;
+  // This counts the traced layers that have been entered and not left. Inside one, a name that is
+  // used twice means shared parameters.
+  int traced_depth = 0;
+
  private:
   OpGraph& graph_;
   std::string path_;
@@ -24619,6 +25155,7 @@ class OpGraphWriter {
   std::vector<std::size_t> lengths_;
   // This counts the children that have been entered since the outermost `Shared`, including it.
   int shared_depth_ = 0;
+  std::uint32_t next_stream_ = 0;
 };
 
 LAMINA_LAZY void OpGraphWriter::start(DType scalar, OpFunction transpose,
@@ -24646,16 +25183,23 @@ LAMINA_LAZY void OpGraphWriter::enter(Index position, const WeightSharing& shari
 LAMINA_LAZY std::size_t OpGraphWriter::append(const LayerInfo& layer,
                                               std::span<const std::size_t> sources) {
   const bool transposed = !weight_owner_.empty();
+  const bool may_exist = shared_depth_ > 0 || traced_depth > 0 || !training;
   const std::size_t output = graph_.append(layer, path_, sources,
                                            {.of_first = transposed ? weight_owner_ : owner_,
                                             .of_rest = owner_,
-                                            .first_exists = shared_depth_ > 0 || transposed,
-                                            .rest_exist = shared_depth_ > 0});
+                                            .first_exists = may_exist || transposed,
+                                            .rest_exist = may_exist});
   OpNode& node = graph_.nodes.back();
   for (std::size_t& source : node.sources) {
     if ((source & bypassed_bit) == 0) push_back(node.stored_sources, source);
     source &= ~bypassed_bit;
+    const SymInt rows = graph_.type_of(source).rows;
+    if (&source == node.sources.data()) node.type.rows = rows;
+    if (rows != node.type.rows) {
+      fail("the inputs of ", layer.name, " (layer \"", path_, "\") differ in their first extent");
+    }
   }
+  node.stream = next_stream_++;
   return output;
 }
 
@@ -24674,19 +25218,36 @@ LAMINA_LAZY void OpGraphWriter::leave(std::span<const std::size_t> outputs) {
 }
 
 LAMINA_LAZY void OpGraphWriter::finish(std::span<const std::size_t> outputs) {
-  for (const std::size_t output : outputs) push_back(graph_.outputs, output);
+  graph_.inference_outputs.clear();
+  for (const std::size_t output : outputs) {
+    if (graph_.type_of(output).rows != SymInt::batch()) {
+      fail("each output of a model needs one row for each sample, as its first axis");
+    }
+    if (training) push_back(graph_.outputs, output);
+    push_back(graph_.inference_outputs, output);
+  }
+  if (training) graph_.training_nodes = graph_.nodes.size();
 }
 
 // A GraphSource is a function that writes one network. It is the only part of building a graph that
 // is compiled for each type of model.
 using GraphSource = void (*)(OpGraphWriter&);
 
-// Returns the graph that `source` writes. A null source gives an empty graph.
-LAMINA_LAZY OpGraph build_graph(GraphSource source) {
+// Returns the graph that write(OpGraphWriter&) writes.
+OpGraph build_graph_with(const std::invocable<OpGraphWriter&> auto& write) {
   OpGraph graph{.lineage = std::make_shared<char>()};
   OpGraphWriter writer{graph};
-  if (source != nullptr) source(writer);
-  return graph;
+  for (;; writer.training = false) {
+    write(writer);
+    if (writer.trace_state == nullptr || !writer.trace_state->finish()) return graph;
+  }
+}
+
+// Returns the graph that `source` writes. A null source gives an empty graph.
+LAMINA_LAZY OpGraph build_graph(GraphSource source) {
+  return build_graph_with([source](OpGraphWriter& writer) {
+    if (source != nullptr) source(writer);
+  });
 }
 
 }  // namespace lamina::inline LAMINA_ISA::detail
@@ -24701,7 +25262,10 @@ LAMINA_LAZY OpGraph build_graph(GraphSource source) {
 // 3. backward_planner.hpp lists the backward operations, if the plan is for training.
 // 4. arena.hpp gives each buffer an offset, and reuses the memory of those that are dead.
 //
+// Stages 2 and 3 leave the functions of traced layers to a FunctionPlanner (function_planner.hpp).
 // The planner is ordinary run-time code, so it is compiled once for all the networks of a program.
+
+#include <memory>
 
 // ---- lamina/plan/backward_planner.hpp ----
 
@@ -24736,29 +25300,47 @@ struct PlanBuilder {
 
   BufferGradient& gradient_of(Slot slot) { return plan.buffers[slot].gradient; }
 
-  // Adds a buffer that the next operation will write. `bytes` is the size of one sample.
-  LAMINA_NOINLINE Slot allocate(std::size_t bytes, bool requires_gradient = false) {
+  // Adds a buffer that the next operation will write. It has `rows` rows of `bytes` each.
+  LAMINA_NOINLINE Slot allocate(std::size_t bytes, SymInt rows, bool requires_gradient = false) {
     plan.buffers.push_back({.bytes = bytes,
+                            .rows = rows,
                             .first = now(),
                             .last = now(),
                             .gradient = {.required = requires_gradient}});
     return plan.buffers.size() - 1;
   }
 
+  Slot allocate_like(Slot other, bool requires_gradient = false) {
+    return allocate(plan.buffers[other].bytes, plan.buffers[other].rows, requires_gradient);
+  }
+
+  // Adds the buffer for the pass's records of device-side errors, unless the plan has it already.
+  // One record holds the first error of the pass, and the other the result of the latest check.
+  void allow_device_errors() {
+    if (plan.device_errors == no_slot) plan.device_errors = allocate(2 * sizeof(DeviceError), 1);
+  }
+
+  // Returns the buffer that has a buffer's memory, which is the same one unless that is an alias.
+  Slot owner_of(Slot slot) const {
+    return plan.buffers[slot].alias_of == no_slot ? slot : plan.buffers[slot].alias_of;
+  }
+
   // Keeps a buffer live up to and including the operation `until`.
   void keep(Slot slot, std::size_t until = ArenaBuffer::end_of_pass) {
-    plan.buffers[slot].last = (std::max)(plan.buffers[slot].last, until);
+    std::size_t& last = plan.buffers[owner_of(slot)].last;
+    last = (std::max)(last, until);
   }
 
   // Lets `result` take over the memory of either input, if nothing reads that input later.
   void allow_in_place(Slot result, Slot one_input, Slot other_input) {
-    plan.buffers[result].replaces = {one_input, other_input};
+    plan.buffers[result].replaces = {owner_of(one_input), owner_of(other_input)};
   }
 
   // Adds an operation that is not a layer to `pass`, and returns it for the caller to complete.
   LAMINA_NOINLINE Operation& insert(std::vector<Operation>& pass, OpFunction run,
                                     std::initializer_list<Slot> inputs, Slot output) {
-    Operation operation{.run = run, .bindings = {.output = output}};
+    Operation operation{
+        .run = run, .rows = plan.buffers[output].rows, .bindings = {.output = output}};
     for (const Slot input : inputs) {
       keep(input, now());
       push_back(operation.bindings.inputs, input);
@@ -24767,15 +25349,29 @@ struct PlanBuilder {
     return pass.back();
   }
 
-  // Adds an operation that transposes each sample of `from`, a matrix of `rows` by `columns`, and
+  // Adds an operation that transposes `value_rows` matrices of `rows` by `columns` in `from`, and
   // returns the new buffer that holds the result.
-  Slot transpose(std::vector<Operation>& pass, Slot from, Index rows, Index columns) {
-    const Slot to =
-        allocate(to_size(rows * columns) * size_of(graph.scalar), gradient_of(from).required);
+  Slot transpose(std::vector<Operation>& pass, Slot from, SymInt value_rows, Index rows,
+                 Index columns) {
+    const Slot to = allocate(to_size(rows * columns) * size_of(graph.scalar), value_rows,
+                             gradient_of(from).required);
     OpBindings& bindings = insert(pass, graph.transpose, {from}, to).bindings;
     bindings.rows = rows;
     bindings.columns = columns;
     return to;
+  }
+
+  // Completes the plan, by replacing each alias with its owner and laying out the arena.
+  LAMINA_NOINLINE void finish() {
+    for (std::vector<Operation>* pass : {&plan.forward, &plan.backward}) {
+      for (Operation& operation : *pass) {
+        for (Slot& input : operation.bindings.inputs) input = owner_of(input);
+      }
+    }
+    for (Slot& output : plan.outputs) output = owner_of(output);
+    plan.arena = ArenaSize{.fixed = assign_offsets(plan.buffers, 0),
+                           .per_sample = assign_offsets(plan.buffers, 1),
+                           .per_pair = assign_offsets(plan.buffers, 2)};
   }
 };
 
@@ -24785,23 +25381,27 @@ namespace lamina::inline LAMINA_ISA::detail {
 
 class BackwardPlanner {
  public:
-  explicit BackwardPlanner(PlanBuilder& builder) : builder_(builder) {}
+  BackwardPlanner(PlanBuilder& builder, FunctionPlanner* functions)
+      : builder_(builder), functions_(functions) {}
 
   void run() {
     for (const std::size_t output : graph_.outputs) {
-      const Slot gradient = builder_.allocate(graph_.type_of(output).bytes());
+      const Slot gradient = builder_.allocate(graph_.type_of(output).bytes(), SymInt::batch());
       push_back(plan_.output_gradients, gradient);
     }
     for (std::size_t i = 0; i < plan_.outputs.size(); ++i) {
-      accumulate(plan_.outputs[i], plan_.output_gradients[i]);
+      if (graph_.has_gradient(i)) accumulate(plan_.outputs[i], plan_.output_gradients[i]);
     }
+    if (functions_ != nullptr) functions_->differentiate();
     for (std::size_t i = plan_.forward.size(); i-- > 0;) {
+      differentiate_functions(i + 1);
       const std::size_t first = plan_.backward.size();
       differentiate(plan_.forward[i]);
       for (std::size_t j = first; j < plan_.backward.size(); ++j) {
         plan_.backward[j].forward_index = i;
       }
     }
+    differentiate_functions(0);
     for (const Slot input : plan_.inputs) {
       const Slot gradient = builder_.gradient_of(input).sum;
       push_back(plan_.input_gradients, gradient);
@@ -24810,11 +25410,13 @@ class BackwardPlanner {
   }
 
  private:
-  // Returns the bytes of one sample of a buffer. The model's inputs have slots 1, 2 and so on, and
-  // their buffers have no size because they are not in the arena.
-  std::size_t bytes_of(Slot slot) const {
-    const bool input = slot <= plan_.inputs.size();
-    return input ? graph_.inputs[slot - 1].bytes() : plan_.buffers[slot].bytes;
+  // Adds the backward pass of the traced code that comes after this many forward operations.
+  LAMINA_NOINLINE void differentiate_functions(std::size_t operations) {
+    while (functions_ != nullptr) {
+      const GradientTerm next = functions_->next_gradient(operations);
+      if (next.of == no_slot) return;
+      accumulate(next.of, next.term);
+    }
   }
 
   // Adds the operations that pass the gradient of a forward operation's output on to its inputs.
@@ -24823,8 +25425,8 @@ class BackwardPlanner {
     const BufferGradient gradient = builder_.gradient_of(bindings.output);
     if (gradient.sum == no_slot) return;
     if (forward.converts_to != Layout::any) {
-      accumulate(bindings.inputs[0],
-                 builder_.transpose(plan_.backward, gradient.sum, bindings.columns, bindings.rows));
+      accumulate(bindings.inputs[0], builder_.transpose(plan_.backward, gradient.sum, forward.rows,
+                                                        bindings.columns, bindings.rows));
       return;
     }
     auto results = vector_of<Slot>(bindings.inputs.size());
@@ -24833,7 +25435,7 @@ class BackwardPlanner {
       // sum needs an operation only to apply the derivative of a fused activation.
       Slot term = gradient.sum;
       if (gradient.activation != Activation::none) {
-        term = results[0] = builder_.allocate(bytes_of(bindings.output));
+        term = results[0] = builder_.allocate_like(bindings.output);
         add_layer_backward(forward, gradient, results);
       }
       for (const Slot input : bindings.inputs) accumulate(input, term);
@@ -24841,7 +25443,7 @@ class BackwardPlanner {
     }
     for (std::size_t i = 0; i < results.size(); ++i) {
       const Slot input = bindings.inputs[i];
-      if (builder_.gradient_of(input).required) results[i] = builder_.allocate(bytes_of(input));
+      if (builder_.gradient_of(input).required) results[i] = builder_.allocate_like(input);
     }
     add_layer_backward(forward, gradient, results);
     for (std::size_t i = 0; i < results.size(); ++i) {
@@ -24857,6 +25459,8 @@ class BackwardPlanner {
     push_back(plan_.backward, forward);
     Operation& backward = plan_.backward.back();
     backward.run = forward.layer->backward;
+    // The forward operation asks for enough scratch memory for both passes.
+    backward.workspace = nullptr;
     backward.bindings.output_gradient = gradient.sum;
     backward.bindings.other_gradient = gradient.second_term;
     backward.bindings.activation = gradient.activation;
@@ -24881,14 +25485,16 @@ class BackwardPlanner {
     } else if (before.accepts_second_term && before.second_term == no_slot) {
       builder_.gradient_of(slot).second_term = term;
     } else {
-      const Slot sum = shared ? builder_.allocate(bytes_of(slot)) : term;
+      const Slot sum = shared ? builder_.allocate_like(slot) : term;
       builder_.gradient_of(slot).sum = sum;
       Operation& add = builder_.insert(plan_.backward, graph_.add, {before.sum, term}, sum);
-      add.bindings.columns = static_cast<Index>(bytes_of(slot) / size_of(graph_.scalar));
+      add.bindings.columns = static_cast<Index>(plan_.buffers[sum].bytes / size_of(graph_.scalar));
     }
   }
 
   PlanBuilder& builder_;
+  // This is null unless the network has a traced layer.
+  FunctionPlanner* functions_;
   const OpGraph& graph_ = builder_.graph;
   Plan& plan_ = builder_.plan;
 };
@@ -24924,6 +25530,9 @@ class BackwardPlanner {
 // the activation is never stored. Nothing fuses or folds into a transposed convolution, which keeps
 // its weight in the order of the convolution that it reverses so that the two can share it.
 //
+// `relu`, `tanh`, `sigmoid` and `+` in traced code are fused into layers in the same way. The
+// functions that remain are fused with each other later (trace/planning/partition.hpp).
+//
 // The kernels take what is fused into them as run-time arguments, so fusion instantiates no code.
 
 #include <cstddef>
@@ -24945,6 +25554,7 @@ struct FusedNode {
   bool relu_undone_by_pool = false;
 
   Kind kind() const { return node == nullptr ? Kind::opaque : node->layer->traits.kind; }
+  bool is_function() const { return node != nullptr && node->is_function(); }
 };
 
 // A Fusion says what computes each value of a graph, once its nodes have been dropped and merged.
@@ -24952,6 +25562,7 @@ class Fusion {
  public:
   Fusion(const OpGraph& graph, PlanMode mode)
       : graph_(graph),
+        outputs_(trains(mode) ? graph.outputs : graph.inference_outputs),
         fused_(graph.value_count()),
         replacements_(vector_of<std::size_t>(graph.value_count())),
         readers_(vector_of<std::size_t>(graph.value_count())) {
@@ -24960,6 +25571,9 @@ class Fusion {
   }
 
   const FusedNode& operator[](std::size_t value) const { return fused_[value]; }
+
+  // Returns the values that the model returns in the plan's mode.
+  const std::vector<std::size_t>& outputs() const { return outputs_; }
 
   // Returns the value to read in place of `value`. It takes two steps, because a dropped node's
   // source may itself have been merged into an earlier node.
@@ -24971,36 +25585,41 @@ class Fusion {
   }
 
  private:
-  // Returns 1 for each value that the model's outputs depend on, and 0 for the others.
-  std::vector<std::size_t> find_needed_values() const {
+  // Returns 1 for each value that must be computed, and 0 for the others. Inference needs only what
+  // the outputs depend on. Training runs every layer, as PyTorch would, since some have statistics.
+  std::vector<std::size_t> find_needed_values(PlanMode mode) const {
     auto needed = vector_of<std::size_t>(graph_.value_count());
-    for (const std::size_t output : graph_.outputs) needed[output] = 1;
+    for (const std::size_t output : outputs_) needed[output] = 1;
     for (std::size_t value = needed.size(); value-- > graph_.inputs.size();) {
+      const OpNode& node = graph_.producer_of(value);
+      if (trains(mode) && value - graph_.inputs.size() < graph_.training_nodes &&
+          node.layer->origin == NodeOrigin::layer && node.is_source_layer()) {
+        needed[value] = 1;
+      }
       if (needed[value] == 0) continue;
-      for (const std::size_t source : graph_.producer_of(value).sources) needed[source] = 1;
+      for (const std::size_t source : node.sources) needed[source] = 1;
     }
     return needed;
   }
 
-  // Drops identities and dropout that has no effect, and counts the readers of each value.
-  // Inference also drops the nodes that no output depends on. Training runs those, as PyTorch
-  // would.
+  // Drops identities, dropout that has no effect and the nodes that are not needed, and counts the
+  // readers of each value.
   void drop_idle_nodes(PlanMode mode) {
-    const std::vector<std::size_t> needed = find_needed_values();
+    const std::vector<std::size_t> needed = find_needed_values(mode);
     for (std::size_t value = 0; value < needed.size(); ++value) {
       replacements_[value] = value;
       if (value < graph_.inputs.size()) continue;
       const OpNode& node = graph_.producer_of(value);
       const Kind kind = node.layer->traits.kind;
-      const bool idle = kind == Kind::training_only && (!is_training(mode) || node.dropout == 0);
+      const bool idle = kind == Kind::training_only && (!trains(mode) || node.dropout == 0);
       if (kind == Kind::identity || idle) {
         replacements_[value] = replacements_[node.sources[0]];
-      } else if (needed[value] != 0 || is_training(mode)) {
+      } else if (needed[value] != 0) {
         fused_[value].node = &node;
         for (const std::size_t source : node.sources) ++readers_[replacements_[source]];
       }
     }
-    for (const std::size_t output : graph_.outputs) ++readers_[replacements_[output]];
+    for (const std::size_t output : outputs_) ++readers_[replacements_[output]];
   }
 
   // Merges the node of `value` with a neighbour, if one of the fusions applies.
@@ -25016,7 +25635,8 @@ class Fusion {
   // that, no activation may be fused into it yet, and only one node may read its present result.
   bool can_absorb(std::size_t value, Kind kind) const {
     const FusedNode& fused = fused_[value];
-    return fused.kind() == kind && fused.activation == Activation::none && readers_[value] == 1;
+    return fused.kind() == kind && !fused.node->is_function() &&
+           fused.activation == Activation::none && readers_[value] == 1;
   }
 
   // Removes the node of `value`, whose work the node of `source` has taken on.
@@ -25072,6 +25692,7 @@ class Fusion {
   }
 
   const OpGraph& graph_;
+  const std::vector<std::size_t>& outputs_;
   // These three lists have one element for each value. A value whose node was dropped or merged is
   // replaced by an earlier value, and any other value is its own replacement.
   std::vector<FusedNode> fused_;
@@ -25143,16 +25764,17 @@ constexpr int axis_after(const Traits& traits, std::span<const Index> input,
 
 namespace lamina::inline LAMINA_ISA::detail {
 
-// A PaddedAxis says that one axis of a value is time, and which lengths or mask describe it.
+// A PaddedAxis says where the time steps of a value are, and which lengths or mask describe them.
 struct PaddedAxis {
   std::size_t value = 0;
-  int axis = 0;
+  // This is the shape of one sample of the value, split at its time axis.
+  AxisSlices slices{};
   // This is the value that holds the lengths or the mask.
   std::size_t padding = 0;
   // This is the instance of `clear_padding` that suits the element type of `padding`.
   OpFunction clear = nullptr;
-  // This is the shape of one sample of the value, split at `axis`.
-  AxisSlices slices{};
+  // The padding can be cleared once the planner has reached this value.
+  std::size_t ready = 0;
 };
 
 // Follows a value back through any Identity layers, and returns the value that they pass on.
@@ -25165,40 +25787,83 @@ inline std::size_t skip_identities(const OpGraph& graph, std::size_t value) {
   return value;
 }
 
-// Returns the padded axes of all the values that hold the model's scalar type. It starts at each
-// layer that takes lengths or a mask, and follows that layer's time axis back towards the inputs.
+// Returns how many elements apart the time steps of a node's output are in its input number `i`, or
+// 0 if that input has no such steps.
+LAMINA_LAZY Index stride_in_source(const OpGraph& graph, const PaddedAxis& after, std::size_t i) {
+  const OpNode& node = graph.producer_of(after.value);
+  const Index length = after.slices.length;
+  const Index stride = after.slices.inner;
+  if (node.mixes_samples != nullptr) return 0;
+  if (node.is_function()) return graph.traced->stride_in_operand(after.value, i, length, stride);
+  if (node.layer->traits.kind == Kind::identity) return stride;
+  const ValueType& from = graph.type_of(node.sources[i]);
+  // Traced code may have merged the time axis with the batch, so that each row has one step.
+  if (node.type.rows != SymInt::batch() && stride % node.type.size == 0) {
+    return stride / node.type.size * from.size;
+  }
+  for (int axis = 0; axis < std::ssize(from.shape); ++axis) {
+    const int moved = axis_after(node.layer->traits, from.shape, node.type.shape, axis);
+    if (moved == no_axis) continue;
+    const AxisSlices time = split_at_axis(node.type.shape, moved);
+    if (time.length == length && time.inner == stride) return split_at_axis(from.shape, axis).inner;
+  }
+  return 0;
+}
+
+// Returns whether traced code computes a value from the model's inputs, without any layer.
+LAMINA_LAZY bool needs_no_layer(const OpGraph& graph, std::size_t result) {
+  auto needed = vector_of<std::size_t>(result + 1);
+  needed[result] = 1;
+  for (std::size_t value = result + 1; value-- > graph.inputs.size();) {
+    if (needed[value] == 0) continue;
+    const OpNode& node = graph.producer_of(value);
+    if (!node.is_function() && node.layer->traits.kind != Kind::identity) return false;
+    for (const std::size_t source : node.sources) needed[source] = 1;
+  }
+  return true;
+}
+
+// Returns the padded axes of the inputs that hold the model's scalar type. It starts at each layer
+// that takes lengths or a mask, and follows that layer's time axis back towards the inputs.
 LAMINA_LAZY std::vector<PaddedAxis> find_padded_axes(const OpGraph& graph) {
   std::vector<PaddedAxis> axes;
   const auto add = [&](const PaddedAxis& found) {
     for (const PaddedAxis& old : axes) {
-      if (old.value == found.value && old.axis == found.axis && old.padding == found.padding)
+      if (old.value == found.value && old.padding == found.padding &&
+          old.slices.length == found.slices.length && old.slices.inner == found.slices.inner) {
         return;
+      }
     }
     if (graph.type_of(found.value).type == graph.scalar) axes.push_back(found);
   };
   for (std::size_t value = graph.value_count(); value-- > graph.inputs.size();) {
     const OpNode& node = graph.producer_of(value);
-    const LayerInfo& layer = *node.layer;
-    if (layer.clear_padding != nullptr) {
-      add({node.sources[0], 0, skip_identities(graph, node.sources[1]), layer.clear_padding});
+    if (node.layer->clear_padding != nullptr) {
+      add({node.sources[0], split_at_axis(graph.type_of(node.sources[0]).shape, 0),
+           skip_identities(graph, node.sources[1]), node.layer->clear_padding});
     }
     // The list grows during this loop, but only by the axes of earlier values.
     const std::size_t known = axes.size();
     for (std::size_t i = 0; i < known; ++i) {
-      const PaddedAxis after = axes[i];
-      if (after.value != value) continue;
-      for (const std::size_t source : node.sources) {
-        const std::span<const Index> shape = graph.type_of(source).shape;
-        for (int axis = 0; axis < std::ssize(shape); ++axis) {
-          if (axis_after(layer.traits, shape, layer.output.shape, axis) != after.axis) continue;
-          add({source, axis, after.padding, after.clear});
-        }
+      for (std::size_t j = 0; axes[i].value == value && j < node.sources.size(); ++j) {
+        PaddedAxis before = axes[i];
+        before.value = node.sources[j];
+        before.slices.inner = stride_in_source(graph, axes[i], j);
+        if (before.slices.inner > 0) add(before);
       }
     }
   }
-  for (PaddedAxis& found : axes)
-    found.slices = split_at_axis(graph.type_of(found.value).shape, found.axis);
-  return axes;
+  std::vector<PaddedAxis> of_inputs;
+  for (PaddedAxis& found : axes) {
+    if (found.value >= graph.inputs.size()) continue;
+    if (graph.type_of(found.padding).rows != SymInt::batch()) continue;
+    found.slices.outer =
+        graph.inputs[found.value].size / (found.slices.length * found.slices.inner);
+    // Such a mask is computed before any layer reads the input, wherever `forward` mentions it.
+    found.ready = needs_no_layer(graph, found.padding) ? graph.inputs.size() - 1 : found.padding;
+    of_inputs.push_back(found);
+  }
+  return of_inputs;
 }
 
 // This kernel copies one element from `x` to `y`, or writes zero if the element is padding and its
@@ -25244,35 +25909,42 @@ namespace lamina::inline LAMINA_ISA::detail {
 
 class ForwardPlanner {
  public:
-  ForwardPlanner(PlanBuilder& builder, const Fusion& fusion, PlanMode mode)
+  ForwardPlanner(PlanBuilder& builder, const Fusion& fusion, PlanMode mode,
+                 FunctionPlanner* functions)
       : builder_(builder),
         fusion_(fusion),
         mode_(mode),
+        functions_(functions),
         plain_(vector_of<Slot>(graph_.value_count())),
         channels_last_(vector_of<Slot>(graph_.value_count())) {}
 
   void run() {
     const std::vector<PaddedAxis> padded_axes = find_padded_axes();
     for (std::size_t input = 0; input < graph_.inputs.size(); ++input) {
-      const bool real = graph_.inputs[input].type == graph_.scalar;
-      plain_[input] = builder_.allocate(0, real && mode_ == PlanMode::input_gradients);
+      const ValueType& type = graph_.inputs[input];
+      const bool has_gradient = type.type == graph_.scalar && mode_ == PlanMode::input_gradients;
+      plain_[input] = builder_.allocate(type.bytes(), type.rows, has_gradient);
+      plan_.buffers.back().in_arena = false;
       push_back(plan_.inputs, plain_[input]);
     }
     for (std::size_t value = 0; value < graph_.value_count(); ++value) {
       if (fusion_[value].kind() == Kind::view) {
         // A reshape needs no operation, since its result is the memory of its input.
         plain_[value] = buffer_of(fusion_.source_of(value), Layout::plain);
+      } else if (fusion_[value].is_function()) {
+        plan_function(value);
       } else if (fusion_[value].node != nullptr) {
         plan_node(value);
       }
+      if (!fusion_[value].is_function()) tell_functions(value);
       // An input's padding can be cleared as soon as its lengths or its mask are available.
       for (std::size_t input = 0; input < graph_.inputs.size(); ++input) {
         for (const PaddedAxis& padded : padded_axes) {
-          if (padded.value == input && padded.padding == value) clear_padding(padded);
+          if (padded.value == input && padded.ready == value) clear_padding(padded);
         }
       }
     }
-    for (const std::size_t output : graph_.outputs) {
+    for (const std::size_t output : fusion_.outputs()) {
       const Slot slot = buffer_of(fusion_.resolve(output), Layout::plain);
       push_back(plan_.outputs, slot);
       builder_.keep(slot);
@@ -25288,6 +25960,21 @@ class ForwardPlanner {
     return {};
   }
 
+  // Tells traced code where an input or a layer's output is, if it has a buffer.
+  LAMINA_NOINLINE void tell_functions(std::size_t value) const {
+    const bool plain = plain_[value] != no_slot;
+    const Location location{.slot = plain ? plain_[value] : channels_last_[value],
+                            .layout = plain ? Layout::plain : Layout::channels_last};
+    if (functions_ != nullptr && location.slot != no_slot) functions_->bind(value, location);
+  }
+
+  // Has traced code compute the result of a function, if a layer reads it or the model returns it.
+  void plan_function(std::size_t value) {
+    if (plain_[value] != no_slot) return;
+    const Location result = functions_->compute(value);
+    (result.layout == Layout::plain ? plain_ : channels_last_)[value] = result.slot;
+  }
+
   // Returns the buffer that holds `value` in this layout, and adds a transpose if there is none.
   LAMINA_ONE_COPY Slot buffer_of(std::size_t value, Layout layout) {
     const bool plain = layout == Layout::plain;
@@ -25299,7 +25986,7 @@ class ForwardPlanner {
     const Index pixels = type.size / channels;
     // With one channel or one pixel, the two layouts are the same.
     if (channels == 1 || pixels == 1) return other;
-    wanted = builder_.transpose(plan_.forward, other, plain ? pixels : channels,
+    wanted = builder_.transpose(plan_.forward, other, type.rows, plain ? pixels : channels,
                                 plain ? channels : pixels);
     plan_.forward.back().converts_to = layout;
     return wanted;
@@ -25308,17 +25995,18 @@ class ForwardPlanner {
   // Adds an operation that copies one of the model's inputs, with zeros in place of any NaN,
   // infinity or huge value in its padding. All later readers of the input get the copy.
   void clear_padding(const PaddedAxis& padded) {
+    if (fusion_[padded.padding].is_function()) plan_function(padded.padding);
     const Slot padding = plain_[padded.padding];
     // The lengths or the mask have no buffer if no layer that runs needs them.
     if (padding == no_slot) return;
-    const ValueType& type = graph_.inputs[padded.value];
     const Slot from = plain_[padded.value];
-    const Slot to = builder_.allocate(type.bytes(), builder_.gradient_of(from).required);
+    const Slot to = builder_.allocate_like(from, builder_.gradient_of(from).required);
     Operation& copy = builder_.insert(plan_.forward, padded.clear, {from, padding}, to);
     copy.bindings.lines = padded.slices;
     copy.clears_padding = true;
     plain_[padded.value] = to;
     channels_last_[padded.value] = no_slot;
+    tell_functions(padded.value);
   }
 
   // Returns the layout that a node runs in. An elementwise layer follows its first input.
@@ -25335,14 +26023,16 @@ class ForwardPlanner {
     const OpNode& node = *fused.node;
     const LayerInfo& layer = *node.layer;
     const Layout layout = layout_for(value);
-    Operation operation{
-        .run = layer.forward,
-        .layer = &layer,
-        .bindings = {.slices = copy_of(node.slices),
-                     .activation = fused.activation,
-                     .layer = static_cast<std::uint32_t>(&node - graph_.nodes.data()),
-                     .dropout = node.dropout},
-        .folded_norm = fused.folded_norm};
+    Operation operation{.run = layer.forward,
+                        .layer = &layer,
+                        .workspace = layer.workspace,
+                        .node = to_size(&node - graph_.nodes.data()),
+                        .rows = node.type.rows,
+                        .bindings = {.slices = copy_of(node.slices),
+                                     .activation = fused.activation,
+                                     .stream = node.stream,
+                                     .dropout = node.dropout},
+                        .folded_norm = fused.folded_norm};
     OpBindings& bindings = operation.bindings;
     bindings.rectified =
         fused.kind() == Kind::max_pool && fusion_[fusion_.source_of(value)].relu_undone_by_pool;
@@ -25353,7 +26043,7 @@ class ForwardPlanner {
     }
 
     bool needs_backward = mark_frozen(layer, bindings);
-    operation.exchanged = all_reduce_size(layer, bindings);
+    operation.exchanged = operation.rows.is_static() ? 0 : all_reduce_size(layer, bindings);
     const std::size_t own_inputs = node.sources.size();
     for (std::size_t i = 0; i < own_inputs + (fused.residual != no_value ? 1 : 0); ++i) {
       const std::size_t source = i < own_inputs ? fusion_.source_of(value, i) : fused.residual;
@@ -25364,7 +26054,7 @@ class ForwardPlanner {
     }
     needs_backward = needs_backward && plan_.training && layer.output.type == graph_.scalar;
 
-    bindings.output = builder_.allocate(layer.output.bytes(), needs_backward);
+    bindings.output = builder_.allocate(node.type.bytes(), node.type.rows, needs_backward);
     (layout == Layout::plain ? plain_ : channels_last_)[value] = bindings.output;
     if (layer.traits.in_place) {
       builder_.allow_in_place(bindings.output, bindings.inputs.front(), bindings.inputs.back());
@@ -25372,7 +26062,7 @@ class ForwardPlanner {
     BufferGradient& gradient = builder_.gradient_of(bindings.output);
     gradient.accepts_second_term = fused.kind() == Kind::batch_norm;
     gradient.activation = fused.relu_undone_by_pool ? Activation::none : fused.activation;
-    allocate_extra_buffers(layer.traits, bindings);
+    allocate_extra_buffers(node, bindings);
     if (needs_backward) keep_for_backward(node, bindings);
     for (const Slot input : bindings.inputs) builder_.keep(input, builder_.now());
     push_back(plan_.forward, std::move(operation));
@@ -25402,13 +26092,6 @@ class ForwardPlanner {
     return layer.traits.all_reduce_count;
   }
 
-  // Adds a buffer whose size does not depend on the batch size. Its memory is never reused.
-  Slot allocate_fixed(std::size_t bytes) {
-    const Slot slot = builder_.allocate(bytes);
-    plan_.buffers[slot].per_sample = false;
-    return slot;
-  }
-
   // Returns whether a layer saves only the signs of its fused ReLU for the backward pass, in place
   // of its whole output. A batch norm does so on the CPU.
   bool saves_relu_mask(const Traits& traits, const OpBindings& bindings) const {
@@ -25418,20 +26101,19 @@ class ForwardPlanner {
 
   // Adds the buffers that a layer needs besides its output: what it saves for the backward pass
   // (such as dropout's mask), batch statistics, a record of bad inputs, and recurrent state.
-  void allocate_extra_buffers(const Traits& traits, OpBindings& bindings) {
+  void allocate_extra_buffers(const OpNode& node, OpBindings& bindings) {
+    const Traits& traits = node.layer->traits;
     const std::size_t width = size_of(graph_.scalar);
     const Index scalars =
         saves_relu_mask(traits, bindings) ? traits.relu_mask_scalars : traits.saved_scalars;
     const std::size_t saved = to_size(scalars) * width + to_size(traits.saved_bytes);
-    if (plan_.training && saved > 0) bindings.saved = builder_.allocate(saved);
+    if (plan_.training && saved > 0) bindings.saved = builder_.allocate(saved, node.type.rows);
     if (traits.statistics > 0) {
-      bindings.statistics = allocate_fixed(to_size(traits.statistics) * width);
+      bindings.statistics = builder_.allocate(to_size(traits.statistics) * width, 1);
     }
-    // One record holds the first error of the pass, and the other the result of the latest check.
-    if (traits.reports && plan_.device_errors == no_slot)
-      plan_.device_errors = allocate_fixed(2 * sizeof(DeviceError));
+    if (traits.reports) builder_.allow_device_errors();
     if (mode_ == PlanMode::streaming && traits.carried_scalars > 0) {
-      bindings.carried = allocate_fixed(to_size(traits.carried_scalars) * width);
+      bindings.carried = builder_.allocate(to_size(traits.carried_scalars) * width, 1);
       push_back(plan_.carried, bindings.carried);
     }
   }
@@ -25456,6 +26138,8 @@ class ForwardPlanner {
   Plan& plan_ = builder_.plan;
   const Fusion& fusion_;
   PlanMode mode_;
+  // This is null unless the network has a traced layer.
+  FunctionPlanner* functions_;
   // For each value, these give the buffer that holds it in each layout, or `no_slot` if none does.
   std::vector<Slot> plain_;
   std::vector<Slot> channels_last_;
@@ -25467,14 +26151,16 @@ namespace lamina::inline LAMINA_ISA::detail {
 
 // Returns the plan that runs `graph` in this mode. The plan does not refer to the graph.
 LAMINA_LAZY Plan make_plan(const OpGraph& graph, PlanMode mode) {
-  Plan plan{.training = is_training(mode), .scalar = graph.scalar};
+  Plan plan{.training = trains(mode), .scalar = graph.scalar, .traced = graph.traced};
   PlanBuilder builder{.graph = graph, .plan = plan};
   // Slot 0 is `no_slot`, an empty buffer whose address is always null.
-  builder.allocate(0);
+  builder.allocate(0, 0);
   const Fusion fusion{graph, mode};
-  ForwardPlanner{builder, fusion, mode}.run();
-  if (plan.training) BackwardPlanner{builder}.run();
-  plan.arena = assign_offsets(plan.buffers);
+  const std::unique_ptr<FunctionPlanner> functions =
+      graph.traced == nullptr ? nullptr : graph.traced->planner(builder, fusion);
+  ForwardPlanner{builder, fusion, mode, functions.get()}.run();
+  if (plan.training) BackwardPlanner{builder, functions.get()}.run();
+  builder.finish();
   return plan;
 }
 
@@ -25558,16 +26244,6 @@ LAMINA_LAZY OpGraph with_dropout(const OpGraph& original, std::string_view patte
   return graph;
 }
 
-// Returns a copy of the graph whose only output is that of the layer or composition at `path`. An
-// inference plan of that copy runs only the layers that this output depends on.
-LAMINA_LAZY OpGraph ending_at(const OpGraph& original, std::string_view path) {
-  OpGraph graph = original;
-  for (const NamedOutput& named : graph.named_outputs) {
-    if (named.path == path) graph.outputs = {named.value};
-  }
-  return graph;
-}
-
 }  // namespace lamina::inline LAMINA_ISA::detail
 
 namespace lamina::inline LAMINA_ISA {
@@ -25623,12 +26299,19 @@ struct PassCore {
 template <concepts::Device D, ModelScalar T, class Outputs, class Inputs>
 class Pass;
 
-template <concepts::Device D, ModelScalar T, concepts::StaticShape... Out, Field... In>
+template <concepts::Device D, ModelScalar T, Field... Out, Field... In>
 class Pass<D, T, List<Out...>, List<In...>> {
  public:
   /// Returns the network's output, or a tuple if it has several. The result is a view, or a copy if
   /// the pass is a temporary. Throws if the pass is empty.
-  auto output() const& { return batches_in<const T>(core_.checked_plan().outputs); }
+  auto output() const& {
+    const Plan& plan = core_.checked_plan();
+    return [&]<std::size_t... N>(std::index_sequence<N...>) {
+      return pack(
+          core_.executor.template batch_in<ShapeOf<Out>, const typename Typed<Out, T>::Element>(
+              plan.outputs[N])...);
+    }(std::index_sequence_for<Out...>{});
+  }
   auto output() const&& {
     const auto views = output();
     return unpack(views, [](const auto&... each) { return pack(each.template to<D>()...); });
@@ -25660,12 +26343,18 @@ class Pass<D, T, List<Out...>, List<In...>> {
   friend class lamina::Model;
   friend Access;
 
-  // Returns a view for each of the network's outputs, given the slot that holds it or its gradient.
-  template <concepts::ViewElement E>
-  auto batches_in(const std::vector<Slot>& output_slots) const {
-    return [&]<std::size_t... N>(std::index_sequence<N...>) {
-      return pack(core_.executor.template batch_in<Out, E>(output_slots[N])...);
-    }(std::index_sequence_for<Out...>{});
+  // Copies the gradient of the first real output from number `next` on into the pass, and moves
+  // `next` past that output.
+  template <concepts::Tensor G>
+  void set_output_gradient(std::size_t& next, const G& gradient) {
+    constexpr std::array<bool, sizeof...(Out)> is_integer{is_typed<Out>...};
+    while (is_integer[next]) ++next;
+    const auto to = core_.executor.template batch_in<RowOf<typename G::Shape>, T>(
+        core_.plan->output_gradients[next++]);
+    if (gradient.size() != to.size()) {
+      fail("backward needs a gradient of shape ", to.extents(), ", not ", gradient.extents());
+    }
+    transfer<D, typename G::Device>(to.data(), gradient.data(), sizeof(T) * to_size(to.size()));
   }
 
   PassCore<D> core_;
@@ -25708,6 +26397,9 @@ struct InferenceBatch {
   std::span<void* const> outputs;
   // These are the samples' indices in their data set, for error messages. They may be omitted.
   std::span<const Index> indices;
+  // Random functions draw numbers from this seed, for the samples from `first_sample` on.
+  Seed seed{};
+  Index first_sample = 0;
 };
 
 // Copies a batch of inputs from the device `From` into `copies` on the device `D`, and replaces
@@ -25724,13 +26416,15 @@ void copy_inputs(const OpGraph& graph, Index samples, std::span<const void*> inp
 }
 
 // Runs an inference plan on the device `D`, for inputs and outputs that are on the device `Home`. A
-// large batch is run in chunks, which bounds the memory. Each call has its own executor, so several
-// threads may use one model at once. Throws if a layer finds a bad input.
+// large batch is run in chunks, which bounds the memory, unless the plan mixes samples. Each call
+// has its own executor, so several threads may use one model at once. Throws if a layer finds a bad
+// input.
 template <concepts::Device Home, concepts::Device D>
 void infer(const OpGraph& graph, const Plan& plan, const State<D>& state, Queue<D> queue,
            const InferenceBatch& batch) {
   state.pending_steps.synchronize();
-  const Index chunk = Queue<D>::samples_at_once(plan.arena.per_sample);
+  const Index chunk =
+      plan.mixes_samples.empty() ? Queue<D>::samples_at_once(plan.arena.per_sample) : batch.samples;
   Executor<D> executor;
   std::vector<const void*> inputs(batch.inputs.size());
   // Only inputs that are on another device need copies.
@@ -25745,10 +26439,10 @@ void infer(const OpGraph& graph, const Plan& plan, const State<D>& state, Queue<
     if constexpr (!std::same_as<Home, D>) copy_inputs<D, Home>(graph, count, inputs, uploads);
     executor.prepare(plan, count, queue);
     executor.bind(plan, inputs);
-    executor.forward(plan, inference_state(state));
+    executor.forward(plan, inference_state(state, batch.seed, batch.first_sample + first));
     executor.check(SampleIds{.indices = batch.indices, .first = first});
     for (std::size_t i = 0; i < plan.outputs.size(); ++i) {
-      const std::size_t bytes = graph.type_of(graph.outputs[i]).bytes();
+      const std::size_t bytes = graph.type_of(graph.inference_outputs[i]).bytes();
       transfer<Home, D>(static_cast<std::byte*>(batch.outputs[i]) + bytes * to_size(first),
                         executor.address(plan.outputs[i]), bytes * to_size(count));
     }
@@ -25909,11 +26603,42 @@ void ModelCore<D, T>::backward(PassCore<D>& pass) {
   pass.has_gradients = true;
 }
 
-// Runs the model in evaluation mode only as far as the layer or composition at `path`. The batch is
-// on the device `Home`.
+// Returns the value that the layer or composition at `path` gives in evaluation mode. Throws unless
+// there is exactly one, and it has this type.
+LAMINA_LAZY std::size_t named_value(const OpGraph& graph, std::string_view path,
+                                    const ValueType& wanted) {
+  const bool written_twice = graph.training_nodes < graph.nodes.size();
+  const std::size_t first = written_twice ? graph.inputs.size() + graph.training_nodes : 0;
+  std::size_t value = no_value;
+  for (const NamedOutput& named : graph.named_outputs) {
+    const std::size_t found = named.value & ~bypassed_bit;
+    if (named.path != path || (found >= graph.inputs.size() && found < first)) continue;
+    if (value != no_value && value != found) {
+      fail("predict cannot choose among the uses of the layer \"", path, '"');
+    }
+    value = found;
+  }
+  if (value == no_value) {
+    fail("the model has no layer \"", path, "\" with one output in evaluation mode");
+  }
+  const ValueType& type = graph.type_of(value);
+  if (type.rows != SymInt::batch()) {
+    fail("the output of the layer \"", path, "\" does not have one row for each sample");
+  }
+  if (!std::equal(type.shape.begin(), type.shape.end(), wanted.shape.begin(), wanted.shape.end())) {
+    fail("the layer \"", path, "\" gives samples of shape ", type.shape, ", not ", wanted.shape);
+  }
+  if (type.type != wanted.type) fail("the layer \"", path, "\" gives another element type");
+  return value;
+}
+
+// Runs the model in evaluation mode only as far as the layer or composition at `path`, whose output
+// must have this type. The batch is on the device `Home`.
 template <concepts::Device Home, concepts::Device D, ModelScalar T>
-void infer_up_to(std::string_view path, const ModelCore<D, T>& model, const InferenceBatch& batch) {
-  const OpGraph graph = ending_at(model.graph(), path);
+void infer_up_to(std::string_view path, const ValueType& type, const ModelCore<D, T>& model,
+                 const InferenceBatch& batch) {
+  OpGraph graph = model.graph();
+  graph.inference_outputs = {named_value(graph, path, type)};
   infer<Home>(graph, make_plan(graph, PlanMode::inference), model.state, model.queue(), batch);
 }
 
@@ -25930,10 +26655,11 @@ LAMINA_LAZY NamedTensor tensor_like(const TensorInfo& entry) {
           .values = Storage<Cpu>{entry.bytes()}};
 }
 
-// Returns the `tensor_like` of each entry.
+// Returns the `tensor_like` of each entry, at the position that its `stream` gives. So a file's
+// order does not depend on the compiler.
 LAMINA_LAZY std::vector<NamedTensor> tensors_for(const std::vector<TensorInfo>& entries) {
   std::vector<NamedTensor> tensors(entries.size());
-  for (std::size_t i = 0; i < entries.size(); ++i) tensors[i] = tensor_like(entries[i]);
+  for (const TensorInfo& entry : entries) tensors[entry.stream] = tensor_like(entry);
   return tensors;
 }
 
@@ -25942,8 +26668,8 @@ template <concepts::Device D, ModelScalar T>
 std::vector<NamedTensor> weights_of(const ModelCore<D, T>& model) {
   const std::vector<TensorInfo>& entries = model.entries();
   std::vector<NamedTensor> tensors = tensors_for(entries);
-  for (std::size_t i = 0; i < entries.size(); ++i) {
-    model.state.read(entries[i], tensors[i].values.data());
+  for (const TensorInfo& entry : entries) {
+    model.state.read(entry, tensors[entry.stream].values.data());
   }
   return tensors;
 }
@@ -26113,12 +26839,41 @@ void broadcast_names(DataNames& names, auto& ranks) {
   });
 }
 
-// Returns whether a node has a weight with more than one axis, such as a matrix or a filter. Each
-// output of such a node mixes several inputs, so it corresponds to no single column or class.
-LAMINA_LAZY bool mixes_elements(const OpGraph& graph, const OpNode& node) {
-  return std::any_of(node.slices.begin(), node.slices.end(), [&](const TensorSlice& slice) {
-    return slice.size > 0 && graph.directory.entries[slice.entry].shape().size() > 1;
-  });
+// WeightUse says what one node does with the model's tensors.
+struct WeightUse {
+  bool was_loaded = false;
+  // This says that the node has a weight with more than one axis, such as a matrix or a filter.
+  // Each of its outputs mixes several inputs, so it corresponds to no single column or class.
+  bool mixes_elements = false;
+  bool depends_on_input = false;
+};
+
+// Returns the WeightUse of each value. A function's weights are those of its operands that depend
+// on no input of the model. `loaded` has a flag for each of the model's tensors.
+LAMINA_LAZY std::vector<WeightUse> weight_uses(const OpGraph& graph,
+                                               const std::vector<bool>& loaded) {
+  auto uses = vector_of<WeightUse>(graph.value_count());
+  for (std::size_t value = 0; value < uses.size(); ++value) {
+    WeightUse& use = uses[value];
+    use.depends_on_input = value < graph.inputs.size();
+    if (use.depends_on_input) continue;
+    const OpNode& node = graph.producer_of(value);
+    for (const TensorSlice& slice : node.slices) {
+      if (slice.size == 0 || slice.role == Parameter::Role::counter) continue;
+      use.was_loaded = use.was_loaded || loaded[slice.entry];
+      if (graph.directory.entries[slice.entry].shape().size() > 1) use.mixes_elements = true;
+    }
+    for (const std::size_t source : node.sources) {
+      use.depends_on_input = use.depends_on_input || uses[source].depends_on_input;
+    }
+    const bool elementwise = use.depends_on_input && node.layer->traits.layout == Layout::any;
+    for (const std::size_t source : node.sources) {
+      if (uses[source].depends_on_input) continue;
+      use.was_loaded = use.was_loaded || uses[source].was_loaded;
+      if (uses[source].mixes_elements && !elementwise) use.mixes_elements = true;
+    }
+  }
+  return uses;
 }
 
 // Returns the names that a model should have after `load`. `loaded` has a flag for each of the
@@ -26130,11 +26885,7 @@ LAMINA_LAZY bool mixes_elements(const OpGraph& graph, const OpNode& node) {
 // loading a backbone without its classifier takes the columns and keeps the classes.
 LAMINA_LAZY DataNames names_after_load(const OpGraph& graph, const std::vector<bool>& loaded,
                                        DataNames own, DataNames stored) {
-  const auto was_loaded = [&](const OpNode& node) {
-    return std::any_of(node.slices.begin(), node.slices.end(), [&](const TensorSlice& slice) {
-      return slice.size > 0 && slice.role != Parameter::Role::counter && loaded[slice.entry];
-    });
-  };
+  const std::vector<WeightUse> uses = weight_uses(graph, loaded);
   const std::size_t inputs = graph.inputs.size();
 
   // Walk forwards, and flag each value whose elements still correspond to columns. The graph's
@@ -26146,20 +26897,20 @@ LAMINA_LAZY DataNames names_after_load(const OpGraph& graph, const std::vector<b
     const OpNode& node = graph.nodes[i];
     for (const std::size_t source : node.sources) {
       if (!has_columns[source]) continue;
-      takes_columns = takes_columns || was_loaded(node);
-      has_columns[inputs + i] = !mixes_elements(graph, node);
+      takes_columns = takes_columns || uses[inputs + i].was_loaded;
+      has_columns[inputs + i] = !uses[inputs + i].mixes_elements;
     }
   }
 
   // Walk backwards, and flag each value whose elements already correspond to classes.
   bool takes_classes = false;
   std::vector<bool> has_classes(graph.value_count());
-  for (const std::size_t output : graph.outputs) has_classes[output] = true;
+  for (const std::size_t output : graph.inference_outputs) has_classes[output] = true;
   for (std::size_t i = graph.nodes.size(); i-- > 0;) {
     const OpNode& node = graph.nodes[i];
     if (!has_classes[inputs + i]) continue;
-    takes_classes = takes_classes || was_loaded(node);
-    if (mixes_elements(graph, node)) continue;
+    takes_classes = takes_classes || uses[inputs + i].was_loaded;
+    if (uses[inputs + i].mixes_elements) continue;
     for (const std::size_t source : node.sources) has_classes[source] = true;
   }
 
@@ -26788,14 +27539,17 @@ struct FunctionGradient {
 };
 
 // Implements an elementwise layer for the input shape `In`. `Factory::make()` returns the function
-// object, with any settings filled in.
+// object, with any settings filled in, and `Factory::definition` describes it for `grad`.
 template <concepts::StaticShape In, class Factory>
 struct BoundElementwise {
   using Output = In;
   using Function = decltype(Factory::make());
 
-  static constexpr Traits traits{
-      .layout = Layout::any, .keeps_output = false, .in_place = true, .flops = In::size};
+  static constexpr Traits traits{.layout = Layout::any,
+                                 .keeps_output = false,
+                                 .in_place = true,
+                                 .flops = In::size,
+                                 .definition = Factory::definition};
 
   static void forward(const auto& context) {
     detail::for_each(context.queue(), context.output().size(),
@@ -26811,8 +27565,10 @@ struct BoundElementwise {
 };
 
 // This is the factory of a function that has no settings.
-template <class Function>
+template <class Function, Computes Which = Computes::unknown>
 struct MakeDefault {
+  static constexpr Definition definition{Which};
+
   static Function make() { return Function{}; }
 };
 
@@ -26868,7 +27624,8 @@ struct BoundActivation {
                                  .activation = Which,
                                  .keeps_input = false,
                                  .in_place = true,
-                                 .flops = In::size};
+                                 .flops = In::size,
+                                 .definition = {Computes::activation}};
 
   static void forward(const auto& context) {
     for_each(context.queue(), context.output().size(), Activate{Which}, context.output().data(),
@@ -26927,12 +27684,16 @@ struct SoftplusFunction {
 // thus stay out of the kernel's type, and one compiled kernel serves all their values.
 template <Real Slope>
 struct MakeLeakyRelu {
+  static constexpr Definition definition{.computes = Computes::leaky_relu, .alpha = Slope.value};
+
   static LeakyReluFunction make() { return LeakyReluFunction{Slope.value}; }
 };
 
 template <class Given>
 struct MakeElu {
   static constexpr double alpha = Given::template get<OptionKind::alpha>(Real{1}).value;
+
+  static constexpr Definition definition{.computes = Computes::elu, .alpha = alpha};
 
   static EluFunction make() { return EluFunction{alpha}; }
 };
@@ -26941,6 +27702,9 @@ template <class Given>
 struct MakeSoftplus {
   static constexpr double beta = Given::template get<OptionKind::beta>(Real{1}).value;
   static constexpr double threshold = Given::template get<OptionKind::threshold>(Real{20}).value;
+
+  static constexpr Definition definition{
+      .computes = Computes::softplus, .beta = beta, .threshold = threshold};
 
   static SoftplusFunction make() { return SoftplusFunction{beta, 1 / beta, threshold}; }
 };
@@ -27029,8 +27793,10 @@ struct GELU {
   friend detail::PartAccess;
   using Spelling = GELU;
   using Given = detail::OptionList<Options...>;
-  using Function = std::conditional_t<Given::has(detail::OptionKind::approximate),
-                                      detail::TanhGeluFunction, detail::GeluFunction>;
+  using Factory =
+      std::conditional_t<Given::has(detail::OptionKind::approximate),
+                         detail::MakeDefault<detail::TanhGeluFunction, detail::Computes::tanh_gelu>,
+                         detail::MakeDefault<detail::GeluFunction, detail::Computes::gelu>>;
 
   template <concepts::StaticShape In>
   static constexpr auto requirements() {
@@ -27039,7 +27805,7 @@ struct GELU {
   }
 
   template <concepts::StaticShape In>
-  using Bound = detail::BoundElementwise<In, detail::MakeDefault<Function>>;
+  using Bound = detail::BoundElementwise<In, Factory>;
 };
 
 /// Computes y = x sigmoid(x).
@@ -27050,7 +27816,9 @@ struct SiLU {
   friend detail::PartAccess;
 
   template <concepts::StaticShape In>
-  using Bound = detail::BoundElementwise<In, detail::MakeDefault<detail::SiluFunction>>;
+  using Bound =
+      detail::BoundElementwise<In,
+                               detail::MakeDefault<detail::SiluFunction, detail::Computes::silu>>;
 };
 
 /// Makes `Softplus` return x itself where beta x is above this value. PyTorch calls it `threshold`.
@@ -28393,22 +29161,38 @@ void gemm(Precision precision, const Matrix<const T>& a, const Matrix<const T>& 
         "cublasGemmEx");
 }
 
-// Computes c = factor a b for `count` sets of matrices. The matrices of each operand must follow
-// one another with no gaps, and none may be empty.
+// This gives the number of GEMMs in a batch, and the distances between their matrices, which cuBLAS
+// does not allow to be zero.
+struct GemmBatch {
+  Index count = 1;
+  Index a_stride = 0;
+  Index b_stride = 0;
+  Index c_stride = 0;
+};
+
+// Computes c = factor a b, or adds that to c, for each GEMM of a batch. No matrix may be empty.
+template <concepts::Scalar T>
+void batched_gemm(Precision precision, const GemmBatch& batch, T factor, const Matrix<const T>& a,
+                  const Matrix<const T>& b, const Matrix<T>& c, bool accumulate) {
+  const Transposed of_a = Transposed::of(a);
+  const Transposed of_b = Transposed::of(b);
+  const T beta = accumulate ? 1 : 0;
+  const RuntimeLock runtime;
+  check(cublasGemmStridedBatchedEx(
+            runtime->blas, of_b.operation, of_a.operation, blas_size(c.columns), blas_size(c.rows),
+            blas_size(a.columns), &factor, b.data, blas_type<T>, of_b.leading, batch.b_stride,
+            a.data, blas_type<T>, of_a.leading, batch.a_stride, &beta, c.data, blas_type<T>,
+            blas_size((std::max)(c.row_stride, c.columns)), batch.c_stride, blas_size(batch.count),
+            compute_type<T>(precision), CUBLAS_GEMM_DEFAULT),
+        "cublasGemmStridedBatchedEx");
+}
+
+// Computes c = factor a b for `count` sets of matrices that follow one another with no gaps.
 template <concepts::Scalar T>
 void batched_gemm(Precision precision, Index count, T factor, const Matrix<const T>& a,
                   const Matrix<const T>& b, T* c) {
-  const Transposed of_a = Transposed::of(a);
-  const Transposed of_b = Transposed::of(b);
-  const int columns = blas_size(b.columns);
-  const T beta = 0;
-  const RuntimeLock runtime;
-  check(cublasGemmStridedBatchedEx(
-            runtime->blas, of_b.operation, of_a.operation, columns, blas_size(a.rows),
-            blas_size(a.columns), &factor, b.data, blas_type<T>, of_b.leading, b.rows * b.columns,
-            a.data, blas_type<T>, of_a.leading, a.rows * a.columns, &beta, c, blas_type<T>, columns,
-            a.rows * b.columns, blas_size(count), compute_type<T>(precision), CUBLAS_GEMM_DEFAULT),
-        "cublasGemmStridedBatchedEx");
+  const GemmBatch batch{count, a.rows * a.columns, b.rows * b.columns, a.rows * b.columns};
+  batched_gemm(precision, batch, factor, a, b, Matrix<T>{c, a.rows, b.columns}, false);
 }
 
 // Computes c = activation(c + bias). If `written` is false, c is taken to be zero and is not read.
@@ -28837,7 +29621,8 @@ struct BoundDropout {
                                  .keeps_output = false,
                                  .in_place = true,
                                  .saved_bytes = packed_mask_bytes(In::size),
-                                 .dropout = Rate.value};
+                                 .dropout = Rate.value,
+                                 .definition = {Computes::dropout}};
 
   template <class Context>
   using Kernel = Masking<typename Context::Device, typename Context::Scalar>;
@@ -28931,6 +29716,8 @@ struct BoundAttention {
   static constexpr Index attention_weights = Heads * length * length;
 
   using Output = In;
+  using MaskLayer = Dropout<>;
+  using MaskShape = Shape<attention_weights>;
 
   // The projections' weights are stored transposed, as Linear's are. As in PyTorch, the input
   // projection has Xavier's initialisation, whose gain is sqrt(6 fan_in / (fan_in + fan_out)).
@@ -28954,7 +29741,10 @@ struct BoundAttention {
           4 * In::size + (Settings::drops ? divide_up(attention_weights, sizeof(float)) : 0),
       .dropout = Settings::drops ? Settings::rate : -1,
       .flops = 8 * In::size * width + 4 * In::size * length,
-      .padded = Padded};
+      .padded = Padded,
+      .definition = {
+          .computes = Settings::causal ? Computes::causal_attention : Computes::attention,
+          .number = Heads}};
 
   template <class Context>
   using Kernel = Attention<typename Context::Device, typename Context::Scalar>;
@@ -29166,7 +29956,8 @@ struct BoundBatchNorm {
       .statistics = 2 * channels,
       .all_reduce_count = batch_norm_all_reduce_count(channels),
       .eps = Settings::eps,
-      .flops = 2 * In::size};
+      .flops = 2 * In::size,
+      .definition = {Computes::batch_norm}};
 
   template <class Context>
   using Kernel = BatchNormalisation<typename Context::Device, typename Context::Scalar>;
@@ -29346,7 +30137,8 @@ struct BoundAdd {
   static constexpr Traits traits{.layout = Layout::any,
                                  .keeps_input = false,
                                  .keeps_output = false,
-                                 .flops = Index{Count - 1} * In::size};
+                                 .flops = Index{Count - 1} * In::size,
+                                 .definition = {Computes::sum}};
 
   static void forward(const auto& context) {
     merge_elements(context, SumOfTerms{}, std::make_index_sequence<Count>{});
@@ -29373,7 +30165,8 @@ struct BoundAdd<In, 2> {
                                  .keeps_input = false,
                                  .keeps_output = false,
                                  .in_place = true,
-                                 .flops = In::size};
+                                 .flops = In::size,
+                                 .definition = {Computes::sum}};
 
   static void forward(const auto& context) {
     merge_elements(context, AddAndActivate{context.activation()}, std::make_index_sequence<2>{});
@@ -29389,8 +30182,10 @@ template <concepts::StaticShape In, std::size_t Count>
 struct BoundMultiply {
   using Output = In;
 
-  static constexpr Traits traits{
-      .layout = Layout::any, .keeps_output = false, .flops = Index{Count - 1} * In::size};
+  static constexpr Traits traits{.layout = Layout::any,
+                                 .keeps_output = false,
+                                 .flops = Index{Count - 1} * In::size,
+                                 .definition = {Computes::product}};
 
   static void forward(const auto& context) {
     merge_elements(context, ProductOfFactors{}, std::make_index_sequence<Count>{});
@@ -29493,7 +30288,8 @@ struct BoundConcat {
   static constexpr bool image = Front::rank == 3;
   static constexpr Traits traits{.layout = image ? Layout::channels_last : Layout::plain,
                                  .keeps_input = false,
-                                 .keeps_output = false};
+                                 .keeps_output = false,
+                                 .definition = {.computes = Computes::concat, .axis = Axis}};
   // Sequences can be fed one time step at a time, unless they are joined along time.
   static constexpr bool streams = Axis > 0;
 
@@ -29627,7 +30423,9 @@ struct BoundTransposedConvolution {
   // innermost axis, so a Predictor would fold a batch norm into the wrong elements.
   static constexpr Traits traits{.layout = Layout::channels_last,
                                  .keeps_output = false,
-                                 .flops = 2 * G.out_size() * G.depth()};
+                                 .flops = 2 * G.out_size() * G.depth(),
+                                 .definition = {Computes::transposed_convolution}};
+  static constexpr Geometry convolution = G;
 
   template <class Context>
   using Kernel = Convolution<typename Context::Device, typename Context::Scalar, G>;
@@ -29697,7 +30495,9 @@ struct BoundConvolution {
   static constexpr Traits traits{.kind = Kind::linear_or_conv,
                                  .layout = Layout::channels_last,
                                  .keeps_output = false,
-                                 .flops = 2 * G.out_size() * G.depth()};
+                                 .flops = 2 * G.out_size() * G.depth(),
+                                 .definition = {Computes::convolution}};
+  static constexpr Geometry convolution = G;
 
   template <class Context>
   using Kernel = Convolution<typename Context::Device, typename Context::Scalar, G>;
@@ -30589,7 +31389,10 @@ struct BoundEmbedding<Shape<Extents...>, Count, Width, PaddingToken> {
   static constexpr std::array parameters{Parameter{
       .name = "weight", .shape = {Count, Width}, .deviation = 1, .zero_row = PaddingToken}};
 
-  static constexpr Traits traits{.keeps_output = false, .reports = true};
+  static constexpr Traits traits{
+      .keeps_output = false,
+      .reports = true,
+      .definition = {.computes = Computes::embedding, .number = PaddingToken}};
   // Each token is looked up alone, so a sequence can be fed one time step at a time.
   static constexpr bool streams = true;
 
@@ -30637,7 +31440,10 @@ struct BoundPositionEmbedding {
   static constexpr std::array parameters{
       Parameter{.name = "weight", .shape = {extent_of<In>(0), extent_of<In>(1)}, .deviation = 1}};
 
-  static constexpr Traits traits{.keeps_input = false, .keeps_output = false, .flops = In::size};
+  static constexpr Traits traits{.keeps_input = false,
+                                 .keeps_output = false,
+                                 .flops = In::size,
+                                 .definition = {Computes::position_embedding}};
 
   // A sequence cannot be fed one time step at a time, since a lone step does not say which position
   // it has.
@@ -30753,8 +31559,10 @@ struct BoundLinear {
                 .order = {1, 0}},
       Parameter{.name = "bias", .shape = {Features}, .fan_in = fan_in, .role = trained_if(Biased)}};
 
-  static constexpr Traits traits{
-      .kind = Kind::linear_or_conv, .keeps_output = false, .flops = 2 * In::size * Features};
+  static constexpr Traits traits{.kind = Kind::linear_or_conv,
+                                 .keeps_output = false,
+                                 .flops = 2 * In::size * Features,
+                                 .definition = {Tied ? Computes::tied_linear : Computes::linear}};
   // A sequence can be fed one time step at a time, unless its only axis is that of the features.
   static constexpr bool streams = In::rank > 1;
 
@@ -31007,7 +31815,14 @@ struct BoundResponseNorm {
 
   static constexpr Traits traits{.layout = Layout::channels_last,
                                  .keeps_output = false,
-                                 .flops = (2 * Window::count + 4) * In::size};
+                                 .flops = (2 * Window::count + 4) * In::size,
+                                 .definition = {.computes = Given::has(OptionKind::within_map)
+                                                                ? Computes::response_norm_within_map
+                                                                : Computes::response_norm,
+                                                .number = Size,
+                                                .alpha = alpha,
+                                                .beta = beta,
+                                                .offset = offset}};
 
   template <class Context>
   static void forward(const Context& context) {
@@ -31908,6 +32723,7 @@ namespace lamina::inline LAMINA_ISA::detail {
 template <Geometry G, bool Biased>
 struct BoundLocallyConnected {
   using Output = OutputImage<G>;
+  static constexpr Geometry geometry = G;
 
   // In memory, each output pixel's weights and biases are together, with the output channel
   // innermost.
@@ -31924,9 +32740,11 @@ struct BoundLocallyConnected {
 
   // Nothing is fused or folded into this layer. Folding a batch norm assumes one bias for each
   // channel, but here each pixel has its own.
-  static constexpr Traits traits{.layout = Layout::channels_last,
-                                 .keeps_output = false,
-                                 .flops = 2 * Output::size * G.depth()};
+  static constexpr Traits traits{
+      .layout = Layout::channels_last,
+      .keeps_output = false,
+      .flops = 2 * Output::size * G.depth(),
+      .definition = {.computes = Computes::locally_connected, .geometry = &geometry}};
 
   template <class Context>
   using Kernel = LocallyConnectedKernels<typename Context::Device, typename Context::Scalar>;
@@ -33397,11 +34215,13 @@ struct BoundNorm {
 
   using Output = In;
 
-  static constexpr Traits traits_in(Layout layout) {
+  static constexpr Traits traits_in(Layout layout, Definition definition) {
     return {.layout = layout,
             .keeps_output = false,
             .saved_scalars = statistics,
-            .flops = 5 * In::size};
+            .eps = Settings::eps,
+            .flops = 5 * In::size,
+            .definition = definition};
   }
 
   // One pixel in one group is a layer norm, which has a kernel of its own.
@@ -33466,7 +34286,8 @@ template <concepts::StaticShape In, int Axis, class Settings,
 struct BoundLayerNorm : BoundNorm<In, Rows, In::size / Rows, 1, Settings> {
   static constexpr std::array parameters = Settings::parameters(
       extents_from<In, Axis>(std::make_integer_sequence<int, In::rank - Axis>{}));
-  static constexpr Traits traits = BoundLayerNorm::traits_in(Layout::plain);
+  static constexpr Traits traits = BoundLayerNorm::traits_in(
+      Layout::plain, Definition{.computes = Computes::layer_norm, .axis = Axis});
   // A sequence can be fed one time step at a time, unless the statistics include the time axis.
   static constexpr bool streams = Axis > 0;
 };
@@ -33475,7 +34296,8 @@ struct BoundLayerNorm : BoundNorm<In, Rows, In::size / Rows, 1, Settings> {
 template <concepts::StaticShape In, Index Groups, class Settings>
 struct BoundGroupNorm : BoundNorm<In, 1, extent_of<In>(0), Groups, Settings> {
   static constexpr std::array parameters = Settings::parameters({extent_of<In>(0)});
-  static constexpr Traits traits = BoundGroupNorm::traits_in(Layout::channels_last);
+  static constexpr Traits traits = BoundGroupNorm::traits_in(
+      Layout::channels_last, Definition{.computes = Computes::group_norm, .number = Groups});
 };
 
 }  // namespace lamina::inline LAMINA_ISA::detail
@@ -33570,6 +34392,7 @@ inline constexpr bool are_pool_options =
 template <Pool Which, Geometry G, int Dimensions = 2>
 struct BoundPool {
   using Output = OutputImage<G, Dimensions>;
+  static constexpr Geometry geometry = G;
 
   // A max pool saves the argmax index of each window, so its backward pass needs neither the input
   // nor the output. This is the room for one sample's indices. Each is a byte if the window has
@@ -33583,7 +34406,9 @@ struct BoundPool {
       .keeps_output = false,
       .saved_scalars = has_byte_argmax(G) ? 0 : argmax_count,
       .saved_bytes = has_byte_argmax(G) ? argmax_count : 0,
-      .flops = G.x.adaptive > 0 ? G.in_size() : G.out_size() * G.y.kernel* G.x.kernel};
+      .flops = G.x.adaptive > 0 ? G.in_size() : G.out_size() * G.y.kernel* G.x.kernel,
+      .definition = {.computes = Which == Pool::max ? Computes::max_pool : Computes::average_pool,
+                     .geometry = &geometry}};
 
   template <class Context>
   using Kernel = Pooling<typename Context::Device, typename Context::Scalar>;
@@ -35321,22 +36146,38 @@ void gemm(Precision precision, const Matrix<const T>& a, const Matrix<const T>& 
         "cublasGemmEx");
 }
 
-// Computes c = factor a b for `count` sets of matrices. The matrices of each operand must follow
-// one another with no gaps, and none may be empty.
+// This gives the number of GEMMs in a batch, and the distances between their matrices, which cuBLAS
+// does not allow to be zero.
+struct GemmBatch {
+  Index count = 1;
+  Index a_stride = 0;
+  Index b_stride = 0;
+  Index c_stride = 0;
+};
+
+// Computes c = factor a b, or adds that to c, for each GEMM of a batch. No matrix may be empty.
+template <concepts::Scalar T>
+void batched_gemm(Precision precision, const GemmBatch& batch, T factor, const Matrix<const T>& a,
+                  const Matrix<const T>& b, const Matrix<T>& c, bool accumulate) {
+  const Transposed of_a = Transposed::of(a);
+  const Transposed of_b = Transposed::of(b);
+  const T beta = accumulate ? 1 : 0;
+  const RuntimeLock runtime;
+  check(cublasGemmStridedBatchedEx(
+            runtime->blas, of_b.operation, of_a.operation, blas_size(c.columns), blas_size(c.rows),
+            blas_size(a.columns), &factor, b.data, blas_type<T>, of_b.leading, batch.b_stride,
+            a.data, blas_type<T>, of_a.leading, batch.a_stride, &beta, c.data, blas_type<T>,
+            blas_size((std::max)(c.row_stride, c.columns)), batch.c_stride, blas_size(batch.count),
+            compute_type<T>(precision), CUBLAS_GEMM_DEFAULT),
+        "cublasGemmStridedBatchedEx");
+}
+
+// Computes c = factor a b for `count` sets of matrices that follow one another with no gaps.
 template <concepts::Scalar T>
 void batched_gemm(Precision precision, Index count, T factor, const Matrix<const T>& a,
                   const Matrix<const T>& b, T* c) {
-  const Transposed of_a = Transposed::of(a);
-  const Transposed of_b = Transposed::of(b);
-  const int columns = blas_size(b.columns);
-  const T beta = 0;
-  const RuntimeLock runtime;
-  check(cublasGemmStridedBatchedEx(
-            runtime->blas, of_b.operation, of_a.operation, columns, blas_size(a.rows),
-            blas_size(a.columns), &factor, b.data, blas_type<T>, of_b.leading, b.rows * b.columns,
-            a.data, blas_type<T>, of_a.leading, a.rows * a.columns, &beta, c, blas_type<T>, columns,
-            a.rows * b.columns, blas_size(count), compute_type<T>(precision), CUBLAS_GEMM_DEFAULT),
-        "cublasGemmStridedBatchedEx");
+  const GemmBatch batch{count, a.rows * a.columns, b.rows * b.columns, a.rows * b.columns};
+  batched_gemm(precision, batch, factor, a, b, Matrix<T>{c, a.rows, b.columns}, false);
 }
 
 // Computes c = activation(c + bias). If `written` is false, c is taken to be zero and is not read.
@@ -36093,7 +36934,10 @@ template <concepts::StaticShape In, int Axis, bool Log>
 struct BoundSoftmax {
   using Output = In;
 
-  static constexpr Traits traits{.keeps_input = false, .flops = 3 * In::size};
+  static constexpr Traits traits{
+      .keeps_input = false,
+      .flops = 3 * In::size,
+      .definition = {.computes = Log ? Computes::log_softmax : Computes::softmax, .axis = Axis}};
   // A sequence can be fed one time step at a time, unless the softmax is over time.
   static constexpr bool streams = Axis > 0;
 
@@ -36268,7 +37112,8 @@ struct BoundStandardize {
                                  .in_place = true,
                                  .reports = true,
                                  .flops = 2 * In::size,
-                                 .standardized_run = run_length};
+                                 .standardized_run = run_length,
+                                 .definition = {.computes = Computes::standardize, .axis = Axis}};
   // A sequence can be fed one time step at a time, unless the features are along the time axis.
   static constexpr bool streams = Axis > 0;
 
@@ -36597,10 +37442,14 @@ struct BoundUpsample {
   using Output =
       std::conditional_t<image, Shape<channels, Y::out, X::out>, Shape<channels, X::out>>;
 
-  static constexpr Traits traits{.layout = Layout::channels_last,
-                                 .keeps_input = false,
-                                 .keeps_output = false,
-                                 .flops = Bilinear ? 9 * Output::size : 0};
+  static constexpr Computes interpolation =
+      Aligned ? Computes::aligned_bilinear_upsample : Computes::bilinear_upsample;
+  static constexpr Traits traits{
+      .layout = Layout::channels_last,
+      .keeps_input = false,
+      .keeps_output = false,
+      .flops = Bilinear ? 9 * Output::size : 0,
+      .definition = {Bilinear ? interpolation : Computes::nearest_upsample}};
 
   template <class Context>
   static void forward(const Context& context) {
@@ -36705,10 +37554,10 @@ struct Upsample {
 // A loss returns a sum and a weight, not a mean. The trainer adds these up over micro-batches and
 // ranks and divides once, so the result does not depend on how a batch is split.
 //
-// Every loss has `compute(context)`, which returns its result to the host. A built-in loss also has
-// a `Scorer`, which leaves the result in device memory. The trainer uses the Scorer where there is
-// one, so that it need not wait for a GPU at each step. Beside its settings, a built-in loss has
-// these private members, which the library reaches through `PartAccess`:
+// Every loss but a `FunctionLoss` has `compute(context)`, which returns its result to the host. A
+// built-in loss also has a `Scorer`, which leaves the result in device memory. The trainer uses the
+// Scorer where there is one, so that it need not wait for a GPU at each step. Beside its settings,
+// a built-in loss has these private members, which the library reaches through `PartAccess`:
 //
 // - `name` and `fields(keep)` list the loss and its settings for a checkpoint.
 // - `requirements<Prediction, Target>()` checks the shapes at compile time.
@@ -36805,6 +37654,10 @@ inline constexpr bool is_per_sample = ScoredOnDevice<L> || requires {
   requires bool { L::per_sample };
 };
 
+// This is true if `L` is a `FunctionLoss`, which has no `compute`.
+template <class L>
+inline constexpr bool is_function_loss = false;
+
 // Throws the error for a label that is not one of the classes.
 [[noreturn]] inline void fail_on_label(const Score& score, Index sample) {
   const auto [count, columns] = score.places;
@@ -36867,11 +37720,12 @@ namespace concepts {
 /// `requirements<Prediction, Target>()`.
 ///
 /// A loss is given each batch whole, gathered over all micro-batches and ranks, unless it declares
-/// `static constexpr bool per_sample = true`.
+/// `static constexpr bool per_sample = true`. A `FunctionLoss` is a loss too.
 template <class L>
-concept Loss = std::copyable<L> && requires(const L& loss, const detail::AnyLossContext& context) {
-  { loss.compute(context) } -> std::same_as<LossSum>;
-};
+concept Loss = detail::is_function_loss<L> ||
+               (std::copyable<L> && requires(const L& loss, const detail::AnyLossContext& context) {
+                 { loss.compute(context) } -> std::same_as<LossSum>;
+               });
 
 }  // namespace concepts
 }  // namespace lamina::inline LAMINA_ISA
@@ -38791,6 +39645,41 @@ struct detail::Scorer<ElementwiseLoss<F>, D, T> : FunctionScorer<F, D> {
 
 }  // namespace lamina::inline LAMINA_ISA
 
+// ---- lamina/losses/function_loss.hpp ----
+
+// Defines `FunctionLoss`, which makes a loss of an ordinary function. It only holds the function.
+// The trainer traces that, and runs the result (see train/step/function_loss_set.hpp).
+
+#include <concepts>
+#include <string_view>
+
+namespace lamina::inline LAMINA_ISA {
+
+/// Makes a loss of a function of traced values, which is called as `function(outputs, target)`, or
+/// as `function(outputs)` if it takes no target. Several outputs or targets come as a `std::tuple`.
+/// The function returns real values, usually one for each sample or element, and the loss is their
+/// mean. An output that the result does not depend on gets no gradient.
+///
+/// The trainer calls the function when it first needs the loss, and not in each step, so whatever
+/// the function has captured is a constant. That call throws if the function has parameters.
+template <std::copy_constructible F>
+struct FunctionLoss {
+  F function;
+
+ private:
+  friend detail::PartAccess;
+
+  static constexpr std::string_view name = "FunctionLoss";
+};
+
+template <class F>
+FunctionLoss(F) -> FunctionLoss<F>;
+
+template <class F>
+inline constexpr bool detail::is_function_loss<FunctionLoss<F>> = true;
+
+}  // namespace lamina::inline LAMINA_ISA
+
 // ---- lamina/losses/mse.hpp ----
 
 // Defines `MSELoss`, the simplest example of a built-in loss. The public struct checks the shapes,
@@ -39043,7 +39932,141 @@ struct detail::Scorer<HuberLoss, D, T> : FunctionScorer<HuberError, D> {
 #include <algorithm>
 #include <cstddef>
 #include <string>
+#include <string_view>
 #include <vector>
+
+// ---- lamina/model/source_layers.hpp ----
+
+// Lists the layers that a user wrote, for whatever describes a network: checkpoints, the comparison
+// of MPI ranks, and the summary.
+//
+// A graph with traced layers has more nodes than that. It has one for each function, those that
+// `grad` adds, and a second copy of the network if it calls `is_training`. Its nodes are also in
+// the order in which the compiler happened to evaluate operands. Nothing that this file returns
+// depends on any of those, or on the name of a traced layer's type, which compilers spell
+// differently.
+
+#include <cstddef>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace lamina::inline LAMINA_ISA::detail {
+
+// Returns the values of the layers that run in training, or with `training` false, those of the
+// second copy of the network. Each comes after what it reads. A traced layer has one for each
+// output.
+LAMINA_LAZY std::vector<std::size_t> source_layers(const OpGraph& graph, bool training = true) {
+  // The layers' random streams are numbered in the wanted order, and there are no more of them than
+  // there are nodes.
+  auto by_stream = vector_of<std::size_t>(graph.nodes.size());
+  for (std::size_t i = 0; i < graph.nodes.size(); ++i) {
+    const OpNode& node = graph.nodes[i];
+    if (!node.is_source_layer() || (i < graph.training_nodes) != training) continue;
+    by_stream[node.stream] = graph.inputs.size() + i;
+  }
+  std::vector<std::size_t> values;
+  for (const std::size_t value : by_stream) {
+    if (value >= graph.inputs.size()) push_back(values, value);
+  }
+  return values;
+}
+
+// A LayerDescriber gives the text with which checkpoints and MPI ranks identify each layer. That
+// text is part of the file format.
+LAMINA_LAZY class LayerDescriber {
+ public:
+  explicit LayerDescriber(const OpGraph& graph)
+      : layers(source_layers(graph)), graph_(graph), labels_(graph.value_count()) {
+    for (std::size_t i = 0; i < layers.size(); ++i) {
+      const std::string& path = graph.producer_of(layers[i]).path;
+      int use = 1;
+      for (std::size_t j = 0; j < i; ++j) use += int{graph.producer_of(layers[j]).path == path};
+      labels_[layers[i]] = use == 1 ? path : text(path, " *", use);
+    }
+  }
+
+  // Returns a layer's path. Later layers with the same path get " *2" and so on, which no path has.
+  const std::string& label(std::size_t layer) const { return labels_[layer]; }
+
+  // Returns the name of a layer's type, or "forward" for a traced layer.
+  std::string_view kind(std::size_t layer) const {
+    return is_traced(layer) ? "forward" : graph_.producer_of(layer).layer->name;
+  }
+
+  // Returns text such as ` from "0"`. `sources` are those of the layer's inputs to mention. For a
+  // traced layer it lists all the inputs, and then what `forward` returns.
+  std::string origin(std::size_t layer, const std::vector<std::size_t>& sources) const {
+    const OpNode& node = graph_.producer_of(layer);
+    std::string words = " from";
+    for (const std::size_t source : is_traced(layer) ? node.stored_sources : sources) {
+      append(words, name_of(source));
+    }
+    if (is_traced(layer)) append(words, text(" through", name_of(node.sources[0])));
+    return words;
+  }
+
+  // Returns what a checkpoint stores of a layer, such as `Linear from "0" to [8]`.
+  std::string stored_text(std::size_t layer) const {
+    const OpNode& node = graph_.producer_of(layer);
+    return text(kind(layer), origin(layer, node.stored_sources), " to ", node.type.shape);
+  }
+
+  // These are the values of the layers that run in training.
+  std::vector<std::size_t> layers;
+
+ private:
+  bool is_traced(std::size_t layer) const {
+    return graph_.producer_of(layer).layer->origin == NodeOrigin::traced_layer;
+  }
+
+  // Returns a value's name, after a space. A function's result is named after what it reads.
+  std::string name_of(std::size_t value) const {
+    if (value < graph_.inputs.size())
+      return text(" input ", value, ' ', graph_.inputs[value].shape);
+    if (graph_.producer_of(value).is_source_layer()) return text(" \"", labels_[value], '"');
+    return text(" (", graph_.type_of(value).shape, " of", operands_of(value), ')');
+  }
+
+  // Lists the inputs, layers and tensors that reach a value through functions alone. What `grad`
+  // reads is left out, since that depends on how the derivative rules are written.
+  std::string operands_of(std::size_t result) const {
+    auto reached = vector_of<std::size_t>(graph_.value_count());
+    auto tensors = vector_of<const TensorInfo*>(graph_.directory.entries.size());
+    bool has_derivative = false;
+    reached[result] = 1;
+    for (std::size_t value = result + 1; value-- > graph_.inputs.size();) {
+      const OpNode& node = graph_.producer_of(value);
+      if (reached[value] == 0 || !node.is_function()) continue;
+      if (graph_.traced->describe(value, 1).is_derivative) {
+        has_derivative = true;
+        continue;
+      }
+      for (const std::size_t source : node.sources) reached[source] = 1;
+      for (const TensorSlice& slice : node.slices) {
+        const TensorInfo& entry = graph_.directory.entries[slice.entry];
+        tensors[entry.stream] = &entry;
+      }
+    }
+    std::string words = has_derivative ? " grad" : "";
+    for (std::size_t input = 0; input < graph_.inputs.size(); ++input) {
+      if (reached[input] != 0) append(words, name_of(input));
+    }
+    for (const std::size_t layer : layers) {
+      if (reached[layer] != 0) append(words, name_of(layer));
+    }
+    for (const TensorInfo* entry : tensors) {
+      if (entry == nullptr) continue;
+      append(words, text(entry->trained() ? " parameter \"" : " buffer \"", entry->name, '"'));
+    }
+    return words;
+  }
+
+  const OpGraph& graph_;
+  std::vector<std::string> labels_;
+};
+
+}  // namespace lamina::inline LAMINA_ISA::detail
 
 namespace lamina::inline LAMINA_ISA::detail {
 
@@ -39076,32 +40099,120 @@ LAMINA_LAZY std::string format_table(const std::vector<TextRow>& rows,
   return out;
 }
 
-// Returns a table with a row for each input and each node of the graph, and a row of totals.
-LAMINA_LAZY std::string summarise(const OpGraph& graph) {
-  std::vector<TextRow> rows;
-  rows.push_back({"Name", "Layer", "Output", "Parameters", "FLOPs"});
-  for (const ValueType& input : graph.inputs) rows.push_back({"", "Input", text(input.shape)});
+// Returns the floating-point operations of the node that computes `value`, for a batch of this
+// size.
+inline Index flops_of(const OpGraph& graph, std::size_t value, Index batch) {
+  const OpNode& node = graph.producer_of(value);
+  if (node.is_function()) return graph.traced->describe(value, batch).flops;
+  return node.layer->traits.flops * node.type.rows.at(batch);
+}
+
+// A SummaryRow stands for all the uses of one layer.
+struct SummaryRow {
+  // This is the output of the layer's first use.
+  std::size_t value = 0;
   Index parameters = 0;
   Index flops = 0;
-  std::size_t next_new_entry = 0;
-  for (const OpNode& node : graph.nodes) {
-    const LayerInfo& layer = *node.layer;
-    // A shared parameter counts only for the first node that uses it. Tensors are numbered in the
-    // order of their first use, so one below `next_new_entry` has been counted already.
-    Index own = 0;
-    for (const TensorSlice& slice : node.slices) {
-      if (slice.role != Parameter::Role::trained || slice.entry < next_new_entry) continue;
-      own += slice.size;
-      next_new_entry = slice.entry + 1;
-    }
-    rows.push_back({node.path, text(layer.name), text(layer.output.shape), with_commas(own),
-                    with_commas(layer.traits.flops)});
-    parameters += own;
-    flops += layer.traits.flops;
-  }
-  rows.push_back({"Total", "", "", with_commas(parameters), with_commas(flops)});
+};
 
-  return format_table(rows, 3);
+// Returns the shape of one sample of a layer's output, or of each output of a traced layer. If
+// there are several rows for each sample, their number comes first, as in "4 x [8]".
+LAMINA_LAZY std::string output_text(const OpGraph& graph, std::size_t value) {
+  const OpNode& first = graph.producer_of(value);
+  const auto is_output = [&](std::size_t other) {
+    if (other < graph.inputs.size() || other >= graph.value_count()) return false;
+    const OpNode& node = graph.producer_of(other);
+    return node.layer == first.layer && node.layer->origin == NodeOrigin::traced_layer &&
+           node.path == first.path && node.stored_sources == first.stored_sources;
+  };
+  while (is_output(value - 1)) --value;
+  std::string words;
+  do {
+    const ValueType& type = graph.type_of(value);
+    if (!words.empty()) append(words, ", ");
+    if (type.rows != SymInt::batch()) append(words, text(type.rows.at(1), " x "));
+    append(words, text(type.shape));
+  } while (is_output(++value));
+  return words;
+}
+
+// Returns the row of the innermost traced layer that has this path or contains it.
+LAMINA_LAZY SummaryRow& enclosing_row(const OpGraph& graph, std::vector<SummaryRow>& rows,
+                                      std::string_view path) {
+  SummaryRow* found = nullptr;
+  for (SummaryRow& row : rows) {
+    const OpNode& node = graph.producer_of(row.value);
+    if (node.layer->origin != NodeOrigin::traced_layer) continue;
+    if (!node.path.empty() && !matches(node.path, path)) continue;
+    if (found == nullptr || node.path.size() > graph.producer_of(found->value).path.size()) {
+      found = &row;
+    }
+  }
+  return found != nullptr ? *found : rows.back();
+}
+
+// Adds the work of each function that runs in training to the row of its traced layer.
+LAMINA_LAZY void add_function_flops(const OpGraph& graph, std::vector<SummaryRow>& rows) {
+  auto needed = vector_of<std::size_t>(graph.value_count());
+  for (const std::size_t output : graph.outputs) needed[output] = 1;
+  for (std::size_t i = graph.training_nodes; i-- > 0;) {
+    const OpNode& node = graph.nodes[i];
+    const std::size_t value = graph.inputs.size() + i;
+    if (needed[value] == 0 &&
+        (node.layer->origin != NodeOrigin::layer || !node.is_source_layer())) {
+      continue;
+    }
+    for (const std::size_t source : node.sources) needed[source] = 1;
+    if (node.is_function())
+      enclosing_row(graph, rows, node.path).flops += flops_of(graph, value, 1);
+  }
+}
+
+// Returns a row for each layer. A layer that only runs in evaluation mode has no FLOPs, and a
+// shared parameter counts only for the first layer that uses it.
+LAMINA_LAZY std::vector<SummaryRow> summary_rows(const OpGraph& graph) {
+  const std::vector<TensorInfo>& entries = graph.directory.entries;
+  auto uses = vector_of<std::size_t>(entries.size());
+  std::vector<SummaryRow> rows;
+  for (const bool training : {true, false}) {
+    for (const std::size_t value : source_layers(graph, training)) {
+      const OpNode& node = graph.producer_of(value);
+      std::size_t row = 0;
+      for (; row < rows.size(); ++row) {
+        const OpNode& other = graph.producer_of(rows[row].value);
+        if (other.path == node.path && other.layer->name == node.layer->name) break;
+      }
+      if (row == rows.size()) push_back(rows, SummaryRow{value});
+      if (training) rows[row].flops += flops_of(graph, value, 1);
+      for (const TensorSlice& slice : node.slices) {
+        if (slice.size == 0 || slice.role != Parameter::Role::trained) continue;
+        if (uses[slice.entry]++ == 0) rows[row].parameters += slice.size;
+      }
+    }
+  }
+  for (std::size_t i = 0; i < entries.size(); ++i) {
+    if (uses[i] > 0 || !entries[i].trained()) continue;
+    enclosing_row(graph, rows, entries[i].name).parameters += entries[i].size();
+  }
+  add_function_flops(graph, rows);
+  return rows;
+}
+
+// Returns a table with a row for each input and each layer of the graph, and a row of totals.
+LAMINA_LAZY std::string summarise(const OpGraph& graph) {
+  std::vector<TextRow> cells;
+  cells.push_back({"Name", "Layer", "Output", "Parameters", "FLOPs"});
+  for (const ValueType& input : graph.inputs) cells.push_back({"", "Input", text(input.shape)});
+  SummaryRow total;
+  for (const SummaryRow& row : summary_rows(graph)) {
+    const OpNode& node = graph.producer_of(row.value);
+    cells.push_back({node.path, text(node.layer->name), output_text(graph, row.value),
+                     with_commas(row.parameters), with_commas(row.flops)});
+    total.parameters += row.parameters;
+    total.flops += row.flops;
+  }
+  cells.push_back({"Total", "", "", with_commas(total.parameters), with_commas(total.flops)});
+  return format_table(cells, 3);
 }
 
 }  // namespace lamina::inline LAMINA_ISA::detail
@@ -39119,8 +40230,10 @@ LAMINA_LAZY std::string summarise(const OpGraph& graph) {
 #include <algorithm>
 #include <array>
 #include <cstddef>
+#include <cstdint>
 #include <span>
 #include <string_view>
+#include <type_traits>
 #include <utility>
 
 // ---- lamina/network/lowering/signature.hpp ----
@@ -39132,6 +40245,7 @@ LAMINA_LAZY std::string summarise(const OpGraph& graph) {
 // A "field" is the shape and element type of one tensor of a sample (core/input.hpp). `Values` is a
 // list of the tensors that pass between layers, and `Unmet` is a failed check (lowering.hpp).
 
+#include <algorithm>
 #include <concepts>
 #include <cstddef>
 #include <tuple>
@@ -39147,12 +40261,14 @@ LAMINA_LAZY std::string summarise(const OpGraph& graph) {
 // Each composition (Sequential, Graph and so on) is written once, as a `Lowering` with a `walk`
 // function, and the builder decides what a walk is for. ParameterCounter below counts parameters at
 // compile time, PathFinder (lookup.hpp) finds the layer for `predict<"name">`, and OpGraphBuilder
-// (op_graph_builder.hpp) makes the OpGraph that is planned and run. A builder has three functions:
+// (op_graph_builder.hpp) makes the OpGraph that is planned and run. A builder has these functions:
 //
 // - `add<Layer, Inputs...>(sources)` is given a layer and the ids of the values that it reads, and
 //   returns an id for its output. A "value" is a tensor that passes between layers.
+// - `add_traced(name)` stands for a traced layer, whose insides are unknown at compile time.
+//   OpGraphBuilder has none, since it has the layer's `forward` called (traced.hpp).
 // - `enter(name, sharing)` is called before each child of a composition.
-// - `leave(outputs, shape)` is called after that child.
+// - `leave(outputs, type)` is called after that child, with the type of its first output.
 //
 // A "flow" is what a walk takes and returns. It is normally `Values`, whose type holds the shapes.
 // After a mistake in the network it is an `Unmet` (core/requirement.hpp), which later layers pass
@@ -39162,6 +40278,7 @@ LAMINA_LAZY std::string summarise(const OpGraph& graph) {
 // number of distinct pairs of layer and shape, and not with the depth of the network.
 
 #include <array>
+#include <concepts>
 #include <cstddef>
 #include <cstdint>
 #include <span>
@@ -39393,7 +40510,7 @@ using CompositionOf = decltype(composition_of(static_cast<const L*>(nullptr)));
 
 // A type that derives from a composition, to give it a short name, is lowered as that composition.
 template <concepts::Layer L>
-  requires(!std::same_as<L, CompositionOf<L>>)
+  requires(!std::same_as<L, CompositionOf<L>> && !TracedLayer<L>)
 struct Lowering<L> : Lowering<CompositionOf<L>> {};
 
 // padding.hpp specialises this template for a flow that has lengths or a padding mask. With any
@@ -39401,12 +40518,17 @@ struct Lowering<L> : Lowering<CompositionOf<L>> {};
 template <concepts::Layer L, class Flow>
 struct LoweringWithPadding : Lowering<L> {};
 
-// Calls the builder's `leave`. The list of outputs is empty unless the first of them holds the
-// model's scalar type, because `predict<"name">` can return nothing else.
+// A model can return values of its scalar type, and integers. Booleans are bytes by now.
+template <class F>
+concept Returnable = concepts::StaticShape<F> || std::integral<typename F::Element>;
+
+// Calls the builder's `leave`. The list of outputs is empty unless `predict<"name">` could return
+// the first of them. The model's scalar type is given as `float`, whatever it is.
 template <Field First, Field... Rest>
 constexpr void leave(auto& builder, Values<First, Rest...> output) {
-  builder.leave({output.ids.data(), is_typed<First> ? 0 : output.ids.size()},
-                ShapeOf<First>::extents);
+  builder.leave({output.ids.data(), Returnable<First> ? output.ids.size() : 0},
+                ValueType{.shape = ShapeOf<First>::extents,
+                          .type = dtype_of<typename Typed<First>::Element>});
 }
 
 // Lowers L as a child with this name, and returns its output values or an Unmet.
@@ -39431,10 +40553,12 @@ constexpr auto lower(auto& builder, Printable auto name, Flow input,
 // Returns the values if a model can return them, and otherwise an Unmet.
 template <Field... F>
 constexpr auto as_outputs(Values<F...> outputs) {
-  if constexpr ((concepts::StaticShape<F> && ...)) {
+  if constexpr ((Returnable<F> && ...)) {
+    for (std::size_t& id : outputs.ids) id &= ~bypassed_bit;
     return outputs;
   } else {
-    return with_error_types<F...>(LAMINA_NEEDS(false, "Model needs outputs of the model's scalar"));
+    return with_error_types<F...>(
+        LAMINA_NEEDS(false, "Model needs outputs of the model's scalar or of integers"));
   }
 }
 
@@ -39463,8 +40587,12 @@ struct ParameterCounter {
   int shared_from_depth = 0;
   // This is true inside a `Transposed` node, whose first parameter belongs to another node.
   bool shares_first = false;
-  // This says whether the network has a Standardize layer.
+  // This says whether the network may have a Standardize layer.
   bool standardizes = false;
+  // If the network has a traced layer, the total and the hash leave out that layer's parameters.
+  bool has_traced_layer = false;
+
+  constexpr void add_traced(std::string_view /*name*/) { standardizes = has_traced_layer = true; }
 
   template <concepts::Layer L, Field... In>
   constexpr std::size_t add(std::span<const std::size_t> /*sources*/) {
@@ -39484,17 +40612,26 @@ struct ParameterCounter {
       shared_from_depth = depth;
     shares_first = sharing.what == WeightSharing::What::first;
   }
-  constexpr void leave(std::span<const std::size_t> /*outputs*/, std::span<const Index> /*shape*/) {
+  constexpr void leave(std::span<const std::size_t> /*outputs*/, const ValueType& /*type*/) {
     if (depth-- == shared_from_depth) shared_from_depth = 0;
     shares_first = false;
   }
 };
 
 template <concepts::Layer Net, class Start>
-constexpr ParameterCounter count_parameters() {
+constexpr ParameterCounter parameters_in() {
   ParameterCounter counter;
   lower_network<Net, Start>(counter);
   return counter;
+}
+
+template <concepts::Layer Net, class Start>
+constexpr Index static_parameter_count() {
+  constexpr ParameterCounter counter = parameters_in<Net, Start>();
+  static_assert(
+      !counter.has_traced_layer,
+      "a traced layer's parameters are counted at run time; call count_parameters(model)");
+  return counter.total;
 }
 
 // NetworkResult is the type that comes out of a network: the Values of its outputs, or an Unmet.
@@ -39525,6 +40662,10 @@ using InputValuesOf = decltype(start_of<In>(FieldsOf<In, T>{}));
 // Packed is the type itself if there is only one, and otherwise a tuple of the types.
 template <class First, class... Rest>
 using Packed = std::conditional_t<sizeof...(Rest) == 0, First, std::tuple<First, Rest...>>;
+
+// This is a batch of the field F, in a model whose scalar type is T.
+template <Field F, concepts::Device D, ModelScalar T>
+using BatchOf = Batch<ShapeOf<F>, D, typename Typed<F, T>::Element>;
 
 // AnyBatch is what `predict` returns for a network with a mistake. It converts to whichever tensor
 // the user expected. Its functions need no definitions, since such a program never compiles.
@@ -39569,29 +40710,47 @@ constexpr std::size_t declared_outputs() {
   return 1;
 }
 
+// A `forward` with a mistake in it still shows how many values it returns.
+template <class ErrorLambda>
+constexpr std::size_t outputs_despite(std::size_t declared) {
+  if constexpr (requires { ErrorLambda::outputs; })
+    return (std::max)(declared, ErrorLambda::outputs);
+  return declared;
+}
+
 // NetworkOutputs gives the output types of a network, from the `Flow` that lowering returned.
-// `Output` is the shape or a tuple of shapes, `Outputs<D, T>` is the matching batch or tuple of
+// `Output` is the field or a tuple of fields, `Outputs<D, T>` is the matching batch or tuple of
 // batches, and `batches` allocates those. A Flow that is already an InvalidOutputs is used as it
 // is.
 template <class Flow, std::size_t Declared = 1>
 struct NetworkOutputs : Flow {};
 // Instantiating this specialisation is what turns a mistake in the network into the compile error.
 template <std::size_t Declared, class ErrorLambda, class... Got>
-struct NetworkOutputs<Unmet<ErrorLambda, Got...>, Declared> : InvalidOutputs<Declared> {
+struct NetworkOutputs<Unmet<ErrorLambda, Got...>, Declared>
+    : InvalidOutputs<outputs_despite<ErrorLambda>(Declared)> {
   using Reported = decltype(ErrorLambda{}.template operator()<Got...>());
+  using Mistake = ErrorLambda;
 };
-template <std::size_t Declared, concepts::StaticShape First, concepts::StaticShape... Rest>
+template <std::size_t Declared, Field First, Field... Rest>
 struct NetworkOutputs<Values<First, Rest...>, Declared> {
   static constexpr bool valid = true;
   using Output = Packed<First, Rest...>;
   using Shapes = List<First, Rest...>;
   template <concepts::Device D, ModelScalar T>
-  using Outputs = Packed<Batch<First, D, T>, Batch<Rest, D, T>...>;
+  using Outputs = Packed<BatchOf<First, D, T>, BatchOf<Rest, D, T>...>;
   template <concepts::Device D, ModelScalar T>
   static Outputs<D, T> batches(Index samples) {
-    return pack(Batch<First, D, T>(samples), Batch<Rest, D, T>(samples)...);
+    return pack(BatchOf<First, D, T>(samples), BatchOf<Rest, D, T>(samples)...);
   }
 };
+
+// Returns the fields of the outputs that have a gradient, which are those of real numbers.
+template <Field... F>
+constexpr auto real_fields(List<F...> /*outputs*/) {
+  using Kept =
+      decltype((Values<>{} + ... + std::conditional_t<is_typed<F>, Values<>, Values<F>>{}));
+  return []<class... R>(Values<R...>) { return List<R...>{}; }(Kept{});
+}
 
 // This is true for a Model whose network has a mistake. That mistake has been reported already, so
 // other checks on such a model stay silent. model.hpp specialises this.
@@ -39628,13 +40787,20 @@ struct PathFinder {
   // The search is finished once the walk has left a child that matched.
   bool finished = false;
   bool found = false;
-  // These give the shape of the output that was found.
+  // This says that the path leads into a traced layer, whose insides only the constructor sees.
+  bool enters_traced_layer = false;
+  // These give the shape and the element type of the output that was found.
   std::array<Index, 8> extents{};
   std::size_t rank = 0;
+  DType element = DType::f32;
 
   template <concepts::Layer L, Field... In>
   static constexpr std::size_t add(std::span<const std::size_t> /*sources*/) {
     return 0;
+  }
+
+  constexpr void add_traced(std::string_view /*name*/) {
+    if (depth == matched_depth && !finished && !rest.empty()) enters_traced_layer = true;
   }
 
   constexpr void enter(Printable auto name, const WeightSharing& /*sharing*/) {
@@ -39646,11 +40812,12 @@ struct PathFinder {
     rest.remove_prefix((std::min)(word.size() + 1, rest.size()));
   }
 
-  constexpr void leave(std::span<const std::size_t> outputs, std::span<const Index> shape) {
+  constexpr void leave(std::span<const std::size_t> outputs, const ValueType& type) {
     if (depth-- != matched_depth || std::exchange(finished, true)) return;
     found = rest.empty() && outputs.size() == 1;
-    rank = shape.size();
-    std::copy(shape.begin(), shape.end(), extents.begin());
+    rank = type.shape.size();
+    std::copy(type.shape.begin(), type.shape.end(), extents.begin());
+    element = type.type;
   }
 
   // Returns whether a word of the path is a child's name, which is either text or a position.
@@ -39677,6 +40844,14 @@ inline constexpr PathFinder path_search = [] {
 template <Name Path>
 struct RequestedName {};
 
+// This is the field with the shape S and the element type that `leave` gave a PathFinder.
+template <DType Element, concepts::StaticShape S>
+using FoundField = std::conditional_t<
+    Element == DType::f32, S,
+    Of<std::conditional_t<Element == DType::i64, std::int64_t,
+                          std::conditional_t<Element == DType::i32, std::int32_t, std::uint8_t>>,
+       S>>;
+
 // Returns the Values that come out of the layer at `Path`, or an Unmet if there is no such layer.
 // If the network itself has a mistake, which Model reports, this returns a stand-in and adds no
 // error.
@@ -39686,11 +40861,33 @@ constexpr auto look_up() {
     return InvalidOutputs<1>{};
   } else if constexpr (path_search<Net, Start, Path>.found) {
     return []<std::size_t... Axes>(std::index_sequence<Axes...>) {
-      return Values<Shape<path_search<Net, Start, Path>.extents[Axes]...>>{};
+      return Values<FoundField<path_search<Net, Start, Path>.element,
+                               Shape<path_search<Net, Start, Path>.extents[Axes]...>>>{};
     }(std::make_index_sequence<path_search<Net, Start, Path>.rank>{});
+  } else if constexpr (path_search<Net, Start, Path>.enters_traced_layer) {
+    return with_error_types<RequestedName<Path>>(LAMINA_NEEDS(
+        false,
+        "predict cannot see inside a traced layer at compile time; give the shape of one sample, "
+        "as in predict<name, Shape<8>>(x)"));
   } else {
     return with_error_types<RequestedName<Path>>(LAMINA_NEEDS(
-        false, "predict needs the name of a layer of the model, with one output of its scalar"));
+        false,
+        "predict needs the name of a layer of the model, with one output of its scalar or of "
+        "integers"));
+  }
+}
+
+// Returns the Values that `predict<Path, Given>` returns in a model whose scalar type is T. `Given`
+// is `void` if the user gave no field, which is then looked up.
+template <concepts::Layer Net, class Start, ModelScalar T, Name Path, class Given>
+constexpr auto named_output() {
+  if constexpr (std::is_void_v<Given>) {
+    return look_up<Net, Start, Path>();
+  } else if constexpr (Field<Given>) {
+    return as_outputs(Values<Untyped<Given, T>>{});
+  } else {
+    return with_error_types<Given>(
+        LAMINA_NEEDS(false, "predict needs the Shape or the Of of one sample after the name"));
   }
 }
 
@@ -39709,6 +40906,62 @@ constexpr auto look_up() {
 #include <cstddef>
 #include <span>
 #include <type_traits>
+
+// ---- lamina/backend/erased_convolution.hpp ----
+
+// Puts the kernels of one convolution behind function pointers. A convolution's tiles are compiled
+// for its geometry, but traced code and its derivatives know shapes only at run time.
+
+#include <cstddef>
+#include <cstdint>
+
+namespace lamina::inline LAMINA_ISA::detail {
+
+// A convolution y = conv(x, weight) is linear in both operands, so its derivatives of every order
+// are made of these three products.
+enum class ConvolutionProduct : std::uint8_t {
+  // This computes y from x and the weight.
+  output,
+  // This computes dx from dy and the weight.
+  input_gradient,
+  // This computes the weight's gradient from x and dy, and adds it to the result.
+  weight_gradient,
+};
+
+// The arrays are laid out as in `ConvolutionOperands`, and `queue` points to the device's Queue.
+struct ErasedConvolution {
+  Geometry geometry;
+  void (*run)(const void* queue, ConvolutionProduct product, Index batch, const void* first,
+              const void* second, void* result);
+  std::size_t (*workspace)(const void* queue, Index batch);
+};
+
+template <concepts::Device D, concepts::Scalar T, Geometry G>
+struct ConvolutionProducts {
+  static void run(const void* queue, ConvolutionProduct product, Index batch, const void* first,
+                  const void* second, void* result) {
+    const bool has_weight = product != ConvolutionProduct::weight_gradient;
+    ConvolutionOperands<T> operands{.batch = batch};
+    (product == ConvolutionProduct::input_gradient ? operands.dy : operands.x) =
+        static_cast<const T*>(first);
+    (has_weight ? operands.weight : operands.dy) = static_cast<const T*>(second);
+    if (product == ConvolutionProduct::output) {
+      operands.y = static_cast<T*>(result);
+      Convolution<D, T, G>::forward(*static_cast<const Queue<D>*>(queue), operands);
+    } else {
+      (has_weight ? operands.dx : operands.dweight) = static_cast<T*>(result);
+      Convolution<D, T, G>::backward(*static_cast<const Queue<D>*>(queue), operands);
+    }
+  }
+
+  static std::size_t workspace(const void* queue, Index batch) {
+    return Convolution<D, T, G>::workspace(*static_cast<const Queue<D>*>(queue), batch, true);
+  }
+
+  static constexpr ErasedConvolution erased{G, run, workspace};
+};
+
+}  // namespace lamina::inline LAMINA_ISA::detail
 
 // ---- lamina/network/lowering/fixed_point.hpp ----
 
@@ -40090,12 +41343,15 @@ struct FixedPointChecker {
   template <concepts::Layer L, Field... In>
   constexpr std::size_t add(std::span<const std::size_t> /*sources*/) {
     constexpr bool runs = requires { InFixedPoint<BoundLayer<L, In...>>::traits; };
-    if (!runs && layer[0] == 0) std::string_view{L::name}.copy(layer, sizeof(layer) - 1);
+    if (!runs) add_traced(L::name);
     return 0;
   }
+  constexpr void add_traced(std::string_view name) {
+    if (layer[0] == 0) name.copy(layer, sizeof(layer) - 1);
+  }
   static constexpr void enter(Printable auto /*name*/, const WeightSharing& /*sharing*/) {}
-  static constexpr void leave(std::span<const std::size_t> /*outputs*/,
-                              std::span<const Index> /*shape*/) {}
+  static constexpr void leave(std::span<const std::size_t> /*outputs*/, const ValueType& /*type*/) {
+  }
 };
 
 // This type only shows the layer's name in the compile error.
@@ -40236,6 +41492,10 @@ struct BuiltInLayer {
   }
 };
 
+// Returns the address of `layer_info`, which is defined below.
+template <concepts::Device D, concepts::Scalar T, concepts::Layer L, Field... In>
+constexpr const LayerInfo* address_of_info();
+
 // Returns the LayerInfo of the layer L for the inputs In, on the device D and with the scalar T.
 template <concepts::Device D, concepts::Scalar T, concepts::Layer L, Field... In>
 constexpr LayerInfo describe_layer() {
@@ -40263,6 +41523,13 @@ constexpr LayerInfo describe_layer() {
   }
   if constexpr (HasTraits<Bound>) {
     layer.arguments = arguments_of_built_in<L>();
+    if constexpr (requires { Bound::convolution; }) {
+      layer.convolution = &ConvolutionProducts<D, T, Bound::convolution>::erased;
+    }
+    if constexpr (traits.dropout >= 0 && requires { typename Bound::MaskLayer; }) {
+      layer.dropout_mask =
+          address_of_info<D, T, typename Bound::MaskLayer, typename Bound::MaskShape>();
+    }
     if constexpr (requires(LayerContext context) { Bound::workspace(context); }) {
       layer.workspace = Functions::workspace;
     }
@@ -40333,23 +41600,32 @@ struct InsertedOps<D, T> {
 template <concepts::Device D, ModelScalar T, concepts::Layer L, Field... In>
 inline constexpr LayerInfo layer_info = describe_layer<D, T, L, In...>();
 
+template <concepts::Device D, concepts::Scalar T, concepts::Layer L, Field... In>
+constexpr const LayerInfo* address_of_info() {
+  return &layer_info<D, T, L, In...>;
+}
+
 // OpGraphBuilder is the builder that runs when a model is constructed. It only looks up each
 // layer's LayerInfo, and leaves all other work to the writer, which is not a template.
 template <concepts::Device D, ModelScalar T>
 struct OpGraphBuilder {
+  using Device = D;
+  using Scalar = T;
+
   OpGraphWriter& writer;
 
+  void allow_branches() { writer.allow_branches(InsertedOps<D, T>::add); }
   template <Field... In>
   void start(Values<In...> /*inputs*/) {
     writer.start(dtype_of<T>, InsertedOps<D, T>::transpose, {value_type<In, T>...});
   }
   template <concepts::Layer L, Field... In>
   std::size_t add(std::span<const std::size_t> sources) {
-    if constexpr (sizeof...(In) > 1) writer.allow_branches(InsertedOps<D, T>::add);
+    if constexpr (sizeof...(In) > 1) allow_branches();
     return writer.append(layer_info<D, T, L, In...>, sources);
   }
   void enter(Printable auto name, const WeightSharing& sharing) { writer.enter(name, sharing); }
-  void leave(std::span<const std::size_t> outputs, std::span<const Index> /*shape*/) {
+  void leave(std::span<const std::size_t> outputs, const ValueType& /*type*/) {
     writer.leave(outputs);
   }
 };
@@ -40361,8 +41637,7 @@ void write_graph(OpGraphWriter& writer) {
   OpGraphBuilder<D, T> builder{writer};
   builder.start(Start{});
   const auto outputs = lower_network<Net, Start>(builder).ids;
-  if constexpr (std::tuple_size_v<decltype(outputs)> > 1)
-    writer.allow_branches(InsertedOps<D, T>::add);
+  if constexpr (std::tuple_size_v<decltype(outputs)> > 1) builder.allow_branches();
   writer.finish(outputs);
 }
 
@@ -40393,8 +41668,9 @@ class Model {
                                                 detail::declared_outputs<Net>()>;
   template <concepts::Tensors X, class From = NetworkOutputs>
   using OutputsFor = typename From::template Outputs<detail::FirstDeviceOf<X>, T>;
-  template <detail::Name Path>
-  using OutputsAt = detail::NetworkOutputs<decltype(detail::look_up<Net, Start, Path>())>;
+  template <detail::Name Path, class Sample>
+  using OutputsAt =
+      detail::NetworkOutputs<decltype(detail::named_output<Net, Start, T, Path, Sample>())>;
 
  public:
   /// These four are the model's template arguments.
@@ -40402,13 +41678,15 @@ class Model {
   using Input = In;
   using Device = D;
   using Scalar = T;
-  /// The shape of one sample's output, or a tuple of shapes if the network has several outputs.
+  /// The shape of one sample's output, or a tuple of shapes if the network has several outputs. An
+  /// output of integers is an `Of`, and one of booleans is an `Of` of `std::uint8_t`.
   using Output = typename NetworkOutputs::Output;
   /// The activations of one training pass, with `output()` and `input_gradient()`. It is move-only.
   using Pass = detail::Pass<D, T, typename NetworkOutputs::Shapes, Fields>;
 
   /// The number of trainable elements. Buffers do not count, and a shared parameter counts once.
-  static constexpr Index parameter_count = detail::count_parameters<Net, Start>().total;
+  /// A network with a traced layer has only `count_parameters(model)`, which runs at run time.
+  static constexpr Index parameter_count = detail::static_parameter_count<Net, Start>();
 
   /// Initialises the parameters as PyTorch does. The seed also decides dropout and shuffling.
   explicit Model(Seed seed = {})
@@ -40428,11 +41706,16 @@ class Model {
   }
 
   /// Returns the output of one layer or composition in evaluation mode, as in
-  /// `predict<"layer1.0">(x)`. Only the layers that it depends on run.
-  template <detail::Name Path, concepts::Tensors X>
-  OutputsFor<X, OutputsAt<Path>> predict(const X& x) const {
-    return infer<OutputsAt<Path>>(x, [&](const detail::InferenceBatch& batch) {
-      detail::infer_up_to<detail::FirstDeviceOf<X>>(Path.letters, core_, batch);
+  /// `predict<"layer1.0">(x)`. Only the layers that it depends on run. A layer inside a traced
+  /// layer also needs the `Shape` or the `Of` of one sample, as in `predict<"block.fc",
+  /// Shape<8>>(x)`. That form throws unless the name is applied exactly once and gives such an
+  /// output.
+  template <detail::Name Path, class Sample = void, concepts::Tensors X>
+  OutputsFor<X, OutputsAt<Path, Sample>> predict(const X& x) const {
+    using From = OutputsAt<Path, Sample>;
+    return infer<From>(x, [&](const detail::InferenceBatch& batch) {
+      detail::infer_up_to<detail::FirstDeviceOf<X>>(
+          Path.letters, detail::value_type<typename From::Output, T>, core_, batch);
     });
   }
 
@@ -40455,19 +41738,22 @@ class Model {
   }
 
   /// Adds to the parameters' gradients, given the gradient with respect to the pass's output, or a
-  /// tuple of them for several outputs. Throws if the pass is empty, is another model's, or is
-  /// older than an update or a load, or if `gradient` has another number of samples.
+  /// tuple of them for several outputs. Outputs of integers or booleans have no gradient, and are
+  /// left out. Throws if the pass is empty, is another model's, or is older than an update or a
+  /// load, or if `gradient` has another number of samples.
   template <concepts::Tensors G>
   void backward(Pass& pass, const G& gradient) {
-    constexpr bool fits =
-        detail::is_usable_on<G, D> &&
-        std::same_as<detail::SamplesOf<G>, detail::TypedList<typename NetworkOutputs::Shapes, T>>;
+    using Reals = decltype(detail::real_fields(typename NetworkOutputs::Shapes{}));
+    constexpr bool fits = detail::is_usable_on<G, D> &&
+                          std::same_as<detail::SamplesOf<G>, detail::TypedList<Reals, T>>;
     static_assert(fits || !NetworkOutputs::valid,
-                  "backward needs a gradient that is a batch of the model's Output");
+                  "backward needs a gradient that is a batch of the model's Output, without any "
+                  "outputs of integers");
     if constexpr (fits) {
-      const detail::Plan& plan = core_.plan_for_backward(pass.core_);
-      detail::for_each_pair(gradient, pass.template batches_in<T>(plan.output_gradients),
-                            [](const auto& from, const auto& to) { copy_gradient(from, to); });
+      core_.plan_for_backward(pass.core_);
+      std::size_t next = 0;
+      detail::unpack(gradient,
+                     [&](const auto&... each) { (pass.set_output_gradient(next, each), ...); });
       core_.backward(pass.core_);
     }
   }
@@ -40506,7 +41792,8 @@ class Model {
   Seed seed() const { return core_.seed; }
 
   /// Returns a table of the layers, with their names, output shapes and parameters, and the
-  /// floating-point operations of one sample's forward pass.
+  /// floating-point operations of one sample's forward pass. A traced layer's row follows those of
+  /// the layers that it calls, and counts only its own parameters and functions.
   std::string summary() const { return detail::summarise(core_.graph()); }
 
   /// Returns the names of the input's columns, in the order that `predict` takes them. A model that
@@ -40548,6 +41835,9 @@ class Model {
     if constexpr (NetworkOutputs::valid) {
       return detail::write_graph<Net, Start, D, T>;
     } else {
+      if constexpr (requires { NetworkOutputs::Mistake::report_at_link_time; }) {
+        NetworkOutputs::Mistake::report_at_link_time();
+      }
       return nullptr;
     }
   }
@@ -40558,28 +41848,30 @@ class Model {
 
   // Allocates the outputs that `From` describes, and calls run(InferenceBatch) to fill them.
   template <class From, concepts::Tensors X>
-  static OutputsFor<X, From> infer(const X& x, [[maybe_unused]] const auto& run) {
+  OutputsFor<X, From> infer(const X& x, [[maybe_unused]] const auto& run) const {
     const Index samples = detail::count_samples(x);
     auto y = From::template batches<detail::FirstDeviceOf<X>, T>(samples);
     if constexpr (detail::require_met(detail::check_input<Model, X>())) {
       const auto outputs = detail::unpack(
           y, [](auto&... each) { return std::array<void*, sizeof...(each)>{each.data()...}; });
-      run(detail::InferenceBatch{samples, addresses_of(x), outputs, {}});
+      run(detail::InferenceBatch{samples, addresses_of(x), outputs, {}, core_.seed});
     }
     return y;
   }
 
-  template <concepts::Tensor From, concepts::Tensor To>
-  static void copy_gradient(const From& from, const To& to) {
-    if (from.size() != to.size()) {
-      detail::fail("backward needs a gradient of shape ", to.extents(), ", not ", from.extents());
-    }
-    detail::transfer<typename To::Device, typename From::Device>(
-        to.data(), from.data(), sizeof(T) * detail::to_size(from.size()));
-  }
-
   detail::ModelCore<D, T> core_;
 };
+
+/// Returns the number of a model's trainable elements. Buffers do not count, and a shared parameter
+/// counts once. Throws if the model was moved from.
+template <concepts::Model M>
+Index count_parameters(const M& model) {
+  Index count = 0;
+  for (const detail::TensorInfo& entry : detail::Access::entries(model)) {
+    if (entry.trained()) count += entry.size();
+  }
+  return count;
+}
 
 template <class Net, class In, class D, class T, class... Options>
 inline constexpr bool detail::has_invalid_network<Model<Net, In, D, T, Options...>> =
@@ -40598,10 +41890,11 @@ inline constexpr bool detail::has_invalid_network<Model<Net, In, D, T, Options..
 
 namespace lamina::inline LAMINA_ISA::detail {
 
-// This says at compile time whether the model's network has a `Standardize` layer.
+// This says at compile time whether the model's network may have a `Standardize` layer. Any traced
+// layer may.
 template <concepts::Model M>
 inline constexpr bool has_standardize =
-    count_parameters<typename M::Network, InputValuesOf<typename M::Input, typename M::Scalar>>()
+    parameters_in<typename M::Network, InputValuesOf<typename M::Input, typename M::Scalar>>()
         .standardizes;
 
 inline bool is_standardize(const OpNode& node) { return node.layer->traits.standardized_run > 0; }
@@ -40641,7 +41934,8 @@ void invent_missing_statistics(ModelCore<D, T>& model) {
 // ---- lamina/ops/arithmetic.hpp ----
 
 // Defines the elementwise arithmetic operators of tensors. The operands are either a tensor and a
-// number, or two tensors with the same shape, element type and device. Tensors do not broadcast.
+// number, or two tensors with the same shape, element type and device.
+// trace/functions/arithmetic.hpp has the operators that broadcast and promote.
 
 #include <concepts>
 #include <cstdint>
@@ -40879,28 +42173,30 @@ detail::ops::Like<X> operator-(const X& x) {
   return detail::ops::map(detail::ops::Negate{}, x);
 }
 
-/// Returns the elementwise sum. Throws if the shapes differ.
+/// Returns the elementwise sum. Throws if a dynamic extent differs.
 template <class A, class B>
   requires detail::ops::Operands<A, B>
 detail::ops::Combined<A, B> operator+(const A& a, const B& b) {
   return detail::ops::combine<detail::ops::Plus>(a, b);
 }
 
-/// Returns the elementwise difference. Throws if the shapes differ.
+/// Returns the elementwise difference. Throws if a dynamic extent differs.
 template <class A, class B>
   requires detail::ops::Operands<A, B>
 detail::ops::Combined<A, B> operator-(const A& a, const B& b) {
   return detail::ops::combine<detail::ops::Minus>(a, b);
 }
 
-/// Returns the elementwise product. Use `matmul` to multiply matrices. Throws if the shapes differ.
+/// Returns the elementwise product. Use `matmul` to multiply matrices. Throws if a dynamic extent
+/// differs.
 template <class A, class B>
   requires detail::ops::Operands<A, B>
 detail::ops::Combined<A, B> operator*(const A& a, const B& b) {
   return detail::ops::combine<detail::ops::Multiply>(a, b);
 }
 
-/// Returns the elementwise quotient. The elements cannot be integers. Throws if the shapes differ.
+/// Returns the elementwise quotient. The elements cannot be integers. Throws if a dynamic extent
+/// differs.
 template <class A, class B>
   requires detail::ops::Operands<A, B>
 detail::ops::Combined<A, B> operator/(const A& a, const B& b) {
@@ -40910,29 +42206,31 @@ detail::ops::Combined<A, B> operator/(const A& a, const B& b) {
 // The compound assignments return `x` by reference if it is an lvalue. They return a temporary by
 // value, so that the result cannot dangle.
 
-/// Adds `other` to `x` in place. The operands may overlap. Throws if the shapes differ.
-template <concepts::Tensor X, detail::ops::Operand B>
+/// Adds `other` to `x` in place. The operands may overlap. Throws if a dynamic extent differs.
+template <concepts::Tensor X, detail::ops::Updates<X> B>
 X operator+=(X&& x, const B& other) {
   detail::ops::update<detail::ops::Plus>(x, other);
   return std::forward<X>(x);
 }
 
-/// Subtracts `other` from `x` in place. The operands may overlap. Throws if the shapes differ.
-template <concepts::Tensor X, detail::ops::Operand B>
+/// Subtracts `other` from `x` in place. The operands may overlap. Throws if a dynamic extent
+/// differs.
+template <concepts::Tensor X, detail::ops::Updates<X> B>
 X operator-=(X&& x, const B& other) {
   detail::ops::update<detail::ops::Minus>(x, other);
   return std::forward<X>(x);
 }
 
-/// Multiplies `x` by `other` in place. The operands may overlap. Throws if the shapes differ.
-template <concepts::Tensor X, detail::ops::Operand B>
+/// Multiplies `x` by `other` in place. The operands may overlap. Throws if a dynamic extent
+/// differs.
+template <concepts::Tensor X, detail::ops::Updates<X> B>
 X operator*=(X&& x, const B& other) {
   detail::ops::update<detail::ops::Multiply>(x, other);
   return std::forward<X>(x);
 }
 
-/// Divides `x` by `other` in place. The operands may overlap. Throws if the shapes differ.
-template <concepts::Tensor X, detail::ops::Operand B>
+/// Divides `x` by `other` in place. The operands may overlap. Throws if a dynamic extent differs.
+template <concepts::Tensor X, detail::ops::Updates<X> B>
 X operator/=(X&& x, const B& other) {
   detail::ops::update<detail::ops::Divide>(x, other);
   return std::forward<X>(x);
@@ -41023,7 +42321,10 @@ class ModelObjective {
     std::vector<const void*> from(addresses.begin(), addresses.end());
     copy_inputs<Cpu, Cpu>(graph, samples, from, inputs_);
     for (const std::size_t output : graph.outputs) {
-      fill_normal(weights_.emplace_back(samples * graph.type_of(output).size), Seed{~seed.value++});
+      // An output of integers has no gradient, so it gets no weights.
+      const ValueType& type = graph.type_of(output);
+      const Index size = type.type == graph.scalar ? samples * type.size : 0;
+      fill_normal(weights_.emplace_back(size), Seed{~seed.value++});
     }
   }
 
@@ -41174,15 +42475,11 @@ double check_gradients(const GradientCheckOptions& options = {}) {
 
 // ---- lamina/model/initialisers.hpp ----
 
-// `initialize` replaces the initial values that layers give their parameters, using the formulas of
-// torch.nn.init. The initialisers are plain structs of settings, with PyTorch's names.
+// `initialize` replaces the initial values that layers give their parameters, with one of the
+// initialisers of ops/initialisers.hpp.
 
 #include <algorithm>
-#include <cmath>
-#include <concepts>
 #include <cstddef>
-#include <cstdint>
-#include <numbers>
 #include <string_view>
 #include <type_traits>
 #include <vector>
@@ -41331,8 +42628,8 @@ void set_tensor(M& model, std::string_view name, const X& values) {
 LAMINA_LAZY std::vector<std::string> names_of(const std::vector<TensorInfo>& entries,
                                               bool trained) {
   std::vector<std::string> names;
-  for (const TensorInfo& entry : entries) {
-    if (entry.trained() == trained) names.push_back(entry.name);
+  for (const TensorInfo* entry : in_order_of_use(entries)) {
+    if (entry->trained() == trained) names.push_back(entry->name);
   }
   return names;
 }
@@ -41407,6 +42704,18 @@ void set_buffer(M& model, std::string_view name, const X& values) {
 }
 
 }  // namespace lamina::inline LAMINA_ISA
+
+// ---- lamina/ops/initialisers.hpp ----
+
+// Defines the initialisers, which say how to draw a parameter's values, with the names and formulas
+// of torch.nn.init. They are plain structs of settings, which `initialize` and `parameter` take.
+
+#include <cmath>
+#include <concepts>
+#include <cstdint>
+#include <numbers>
+#include <span>
+#include <string_view>
 
 namespace lamina::inline LAMINA_ISA {
 
@@ -41523,13 +42832,15 @@ AnyInitialiser erase_initialiser(const Init& initialiser) {
 
 // Returns the initialiser with its two distributions scaled by the fans of one tensor, if it uses
 // fans.
-inline AnyInitialiser scaled_for(const TensorInfo& entry, AnyInitialiser initialiser) {
+inline AnyInitialiser scaled_for(std::span<const Index> shape, AnyInitialiser initialiser) {
   using Fan = AnyInitialiser::Fan;
   if (initialiser.fan == Fan::none) return initialiser;
   // The first axis of a weight is the outputs, the second is the inputs, and any others are a
   // kernel.
-  const Index fan_in = entry.size() / entry.shape()[0];
-  const Index fan_out = entry.size() / entry.shape()[1];
+  Index size = 1;
+  for (const Index extent : shape) size *= extent;
+  const Index fan_in = size / shape[0];
+  const Index fan_out = size / shape[1];
   const double deviation =
       initialiser.fan == Fan::both
           ? initialiser.gain * std::sqrt(2 / static_cast<double>(fan_in + fan_out))
@@ -41566,6 +42877,12 @@ ops::UniformNumbers sampler_for(Uniform uniform, std::string_view name) {
   return {low, width, std::nextafter(high, low)};
 }
 
+}  // namespace detail
+}  // namespace lamina::inline LAMINA_ISA
+
+namespace lamina::inline LAMINA_ISA {
+namespace detail {
+
 // Returns the indices in `entries` of the parameters that match `pattern` and have at least
 // `min_rank` axes. Throws if there are none.
 LAMINA_LAZY std::vector<std::size_t> parameters_to_initialise(
@@ -41592,7 +42909,7 @@ void initialise_parameters(const std::vector<TensorInfo>& entries, State<D>& sta
   const std::vector<std::size_t> chosen = parameters_to_initialise(
       entries, pattern, initialiser.fan == AnyInitialiser::Fan::none ? 0 : 2);
   const auto with_sampler = [&](const TensorInfo& entry, const auto& use) {
-    const AnyInitialiser scaled = scaled_for(entry, initialiser);
+    const AnyInitialiser scaled = scaled_for(entry.shape(), initialiser);
     if (scaled.is_normal) {
       use(sampler_for<T>(scaled.normal, entry.name));
     } else {
@@ -41606,7 +42923,7 @@ void initialise_parameters(const std::vector<TensorInfo>& entries, State<D>& sta
     const TensorInfo& entry = entries[index];
     Tensor<Shape<dynamic>, Cpu, T> values(entry.size());
     // A new model draws its values from pass 0 of this stream, so pass 1 is independent of those.
-    const RandomStream stream{seed, Purpose::initialisation, static_cast<std::uint32_t>(index), 1};
+    const RandomStream stream{seed, Purpose::initialisation, entry.stream, 1};
     with_sampler(entry, [&](auto sampler) {
       const ops::DrawPair<decltype(sampler), T> draw{sampler, stream, values.data(), entry.size()};
       for_each_position(Queue<Cpu>::current(), divide_up(entry.size(), 2), draw);
@@ -41667,6 +42984,7 @@ void initialize(M& model, std::string_view pattern, const Init& initialiser) {
 #include <cstddef>
 #include <span>
 #include <utility>
+#include <vector>
 
 namespace lamina::inline LAMINA_ISA::detail {
 
@@ -41704,7 +43022,8 @@ inline Storage<Cpu> prepare_weights(Plan& plan, const State<Cpu>& state) {
   pass.batch = 1;
   pass.queue = &queue;
   const auto prepares = [](const Operation& operation) {
-    return operation.layer != nullptr && operation.layer->prepare != nullptr;
+    return operation.layer != nullptr && operation.layer->prepare != nullptr &&
+           operation.rows == SymInt::batch();
   };
   std::size_t bytes = 0;
   for (Operation& operation : plan.forward) {
@@ -41722,6 +43041,18 @@ inline Storage<Cpu> prepare_weights(Plan& plan, const State<Cpu>& state) {
   return prepared;
 }
 
+// Throws unless a network that was written again has the same tensors in the same places. A traced
+// layer's `forward` may read a variable that has changed since.
+LAMINA_LAZY void require_same_tensors(const std::vector<TensorInfo>& before,
+                                      const std::vector<TensorInfo>& now) {
+  bool same = before.size() == now.size();
+  for (std::size_t i = 0; same && i < now.size(); ++i) {
+    same = before[i].name == now[i].name && before[i].spec.shape == now[i].spec.shape &&
+           before[i].spec.order == now[i].spec.order && before[i].spec.role == now[i].spec.role;
+  }
+  if (!same) fail("Predictor called forward again, and it used other parameters than the model's");
+}
+
 template <concepts::Device D>
 Storage<Cpu> copy_to_cpu(const Storage<D>& storage) {
   Storage<Cpu> copy{storage.bytes()};
@@ -41734,10 +43065,10 @@ Storage<Cpu> copy_to_cpu(const Storage<D>& storage) {
 template <ModelScalar T>
 class PredictorCore {
  public:
-  // Plans the network that `source` writes, and copies its tensors from a model's state. `mode` is
-  // `frozen` or `streaming`.
+  // Plans a model's network, and copies its tensors. `mode` is `frozen` or `streaming`. `source`
+  // writes the network for the CPU, and for one time step if it is streamed.
   template <concepts::Device D>
-  PredictorCore(GraphSource source, const State<D>& state, PlanMode mode);
+  PredictorCore(GraphSource source, const ModelCore<D, T>& model, PlanMode mode);
 
   // A copy has memory of its own, and continues a stream from the same point as the original.
   PredictorCore(const PredictorCore& other);
@@ -41753,22 +43084,25 @@ class PredictorCore {
     executor_.bind(plan_, inputs);
     const bool may_roll_back = plan_.device_errors != no_slot && !plan_.carried.empty();
     if (may_roll_back) Memory<Cpu>::copy(backup_.data(), fixed_buffers(), backup_.bytes());
-    PassState pass = inference_state(state_);
+    PassState pass = inference_state(state_, seed_, calls_);
     pass.prepared = prepared_.data();
     executor_.forward(plan_, pass);
-    if (executor_.device_error() == nullptr) return;
-    const DeviceError device_error = *executor_.device_error();
-    if (may_roll_back && device_error.kind != DeviceErrorKind::none) {
-      Memory<Cpu>::copy(fixed_buffers(), backup_.data(), backup_.bytes());
+    if (executor_.device_error() != nullptr) {
+      const DeviceError device_error = *executor_.device_error();
+      if (may_roll_back && device_error.kind != DeviceErrorKind::none) {
+        Memory<Cpu>::copy(fixed_buffers(), backup_.data(), backup_.bytes());
+      }
+      check_device_error(device_error, SampleIds{});
     }
-    check_device_error(device_error, SampleIds{});
+    ++calls_;
   }
 
   // Returns the address of one output of the last `run`.
   const void* output(std::size_t i) const { return executor_.address(plan_.outputs[i]); }
 
-  // Zeroes the state of the recurrent layers.
+  // Zeroes the state of the recurrent layers, and starts the random numbers again.
   void reset() {
+    calls_ = 0;
     for (const Slot slot : plan_.carried) {
       Memory<Cpu>::zero(executor_.address(slot), plan_.buffers[slot].bytes);
     }
@@ -41786,13 +43120,21 @@ class PredictorCore {
   State<Cpu> state_;
   Storage<Cpu> prepared_;
   Executor<Cpu> executor_;
+  Seed seed_;
+  // Random functions take this count of completed calls as the sample's position.
+  Index calls_ = 0;
 };
 
 template <ModelScalar T>
 template <concepts::Device D>
-PredictorCore<T>::PredictorCore(GraphSource source, const State<D>& state, PlanMode mode) {
+PredictorCore<T>::PredictorCore(GraphSource source, const ModelCore<D, T>& model, PlanMode mode)
+    : seed_(model.seed) {
+  const OpGraph& original = model.graph();
+  const State<D>& state = model.state;
   state.pending_steps.synchronize();
-  const OpGraph graph = build_graph(source);
+  const bool reusable = std::same_as<D, Cpu> && mode == PlanMode::frozen;
+  const OpGraph graph = reusable ? original : build_graph(source);
+  require_same_tensors(original.directory.entries, graph.directory.entries);
   plan_ = make_plan(graph, mode);
   backup_ = Storage<Cpu>{plan_.arena.fixed};
   state_.parameters = copy_to_cpu(state.parameters);
@@ -41800,8 +43142,8 @@ PredictorCore<T>::PredictorCore(GraphSource source, const State<D>& state, PlanM
   if constexpr (concepts::Scalar<T>) {
     for (const Operation& operation : plan_.forward) {
       if (operation.folded_norm == no_value) continue;
-      fold_batch_norm<T>(graph.nodes[operation.bindings.layer],
-                         graph.producer_of(operation.folded_norm), state_);
+      fold_batch_norm<T>(graph.nodes[operation.node], graph.producer_of(operation.folded_norm),
+                         state_);
     }
   }
   prepared_ = prepare_weights(plan_, state_);
@@ -41814,7 +43156,9 @@ PredictorCore<T>::PredictorCore(const PredictorCore& other)
     : plan_(other.plan_),
       backup_(plan_.arena.fixed),
       state_(other.state_),
-      prepared_(other.prepared_) {
+      prepared_(other.prepared_),
+      seed_(other.seed_),
+      calls_(other.calls_) {
   if (moved_from()) return;
   executor_.prepare(plan_, 1, Queue<Cpu>::serial());
   for (const Slot slot : plan_.carried) {
@@ -41841,6 +43185,8 @@ PredictorCore<T>& PredictorCore<T>::operator=(PredictorCore&& other) noexcept {
   state_ = std::move(other.state_);
   prepared_ = std::move(other.prepared_);
   executor_ = std::move(other.executor_);
+  seed_ = other.seed_;
+  calls_ = other.calls_;
   return *this;
 }
 
@@ -41898,9 +43244,12 @@ struct StreamChecker {
     }
     return !has_time_axis || (recurrent && ShapeOf<typename Bound::Output>::rank == 1) ? 1 : 0;
   }
+  constexpr void add_traced(std::string_view name) {
+    if (layer[0] == 0) name.copy(layer, sizeof(layer) - 1);
+  }
   static constexpr void enter(Printable auto /*name*/, const WeightSharing& /*sharing*/) {}
-  static constexpr void leave(std::span<const std::size_t> /*outputs*/,
-                              std::span<const Index> /*shape*/) {}
+  static constexpr void leave(std::span<const std::size_t> /*outputs*/, const ValueType& /*type*/) {
+  }
 };
 
 // This type only shows the layer's name in the compile error.
@@ -41971,25 +43320,27 @@ struct SampleSpan {
 
   static T* first_of(std::span<T> elements) { return elements.data(); }
 
+  static constexpr std::size_t bytes = sizeof(T) * static_cast<std::size_t>(Size);
+
   T* data;
 };
 
 // TypedPredictor is the base of Predictor. Its call operator has one parameter for each of the
-// model's inputs and outputs. `Outputs` are the numbers of elements of the outputs.
-template <ModelScalar T, class Inputs, Index... Outputs>
+// model's inputs and outputs. `Outputs` are the SampleSpans of the outputs.
+template <ModelScalar T, class Inputs, class... Outputs>
 class TypedPredictor;
 
-template <ModelScalar T, Field... In, Index... Outputs>
+template <ModelScalar T, Field... In, class... Outputs>
 class TypedPredictor<T, List<In...>, Outputs...> {
  public:
-  TypedPredictor(GraphSource source, const auto& state, PlanMode mode)
-      : core_(source, state, mode) {}
+  TypedPredictor(GraphSource source, const auto& model, PlanMode mode)
+      : core_(source, model, mode) {}
 
   void operator()(SampleSpan<const typename Typed<In, T>::Element, ShapeOf<In>::size>... inputs,
-                  SampleSpan<T, Outputs>... outputs) {
+                  Outputs... outputs) {
     core_.run(std::array<const void*, sizeof...(In)>{inputs.data...});
     std::size_t i = 0;
-    (Memory<Cpu>::copy(outputs.data, core_.output(i++), sizeof(T) * to_size(Outputs)), ...);
+    (Memory<Cpu>::copy(outputs.data, core_.output(i++), Outputs::bytes), ...);
   }
 
   void reset() { core_.reset(); }
@@ -42000,12 +43351,12 @@ class TypedPredictor<T, List<In...>, Outputs...> {
 
 // These give the TypedPredictor for a network's inputs and outputs. The second is for a network
 // with a mistake, whose stand-in outputs have one element each and so get the size `dynamic`.
-template <ModelScalar T, Field... In, concepts::StaticShape... Out>
-TypedPredictor<T, List<In...>, Out::size...> typed_predictor(Values<In...>, Values<Out...>, auto);
+template <ModelScalar T, Field... In, Field... Out>
+TypedPredictor<T, List<In...>, SampleSpan<typename Typed<Out, T>::Element, ShapeOf<Out>::size>...>
+    typed_predictor(Values<In...>, Values<Out...>, auto);
 template <ModelScalar T, Field... In, class... Mistake, class... Out>
-TypedPredictor<T, List<In...>, (Out::size * dynamic)...> typed_predictor(Values<In...>,
-                                                                         Unmet<Mistake...>,
-                                                                         List<Out...>);
+TypedPredictor<T, List<In...>, SampleSpan<T, Out::size * dynamic>...> typed_predictor(
+    Values<In...>, Unmet<Mistake...>, List<Out...>);
 
 // PredictorSetup binds a model's network to a whole sample, or to one time step if it is streamed.
 template <concepts::Model M, bool Streamed>
@@ -42040,12 +43391,6 @@ struct PredictorSetup {
       return write_graph<Net, Start, Cpu, T>;
     }
   }
-
-  // Returns the model's tensors. Throws if the model was moved from, as `Access::plans` does.
-  static const auto& state_of(const M& model) {
-    Access::plans(model);
-    return Access::state(model);
-  }
 };
 
 template <concepts::Model M, bool Streamed>
@@ -42068,13 +43413,14 @@ class Predictor : private detail::PredictorBase<M, (sizeof...(Mode) > 0)> {
  public:
   /// Copies the model's parameters and buffers. Throws if the model was moved from.
   explicit Predictor(const M& model, Mode... /*mode*/)
-      : Base(Setup::source(), Setup::state_of(model), Setup::mode) {}
+      : Base(Setup::source(), detail::Access::core(model), Setup::mode) {}
 
   /// Reads one sample from each input, and writes each output. Each argument may be a span, an
   /// array, a vector or a tensor. Throws if one has the wrong size, or if a token is out of range.
   using Base::operator();
 
-  /// Forgets the time steps that were streamed, so that the next call starts a new sequence.
+  /// Forgets the time steps that were streamed, so that the next call starts a new sequence. Random
+  /// functions also start again: call number n draws what row n of `Model::predict` draws.
   using Base::reset;
 };
 
@@ -42083,9 +43429,7 @@ class Predictor : private detail::PredictorBase<M, (sizeof...(Mode) > 0)> {
 // ---- lamina/model/profile.hpp ----
 
 // `profile` shows where the time of a training pass goes. It times each operation of the model's
-// training plan (plan/plan.hpp), and prints a row for each forward operation together with its
-// backward one. The planner fuses layers, so one row may stand for several, such as "BatchNorm2d +
-// Add + ReLU". Operations that the planner inserted get rows in parentheses.
+// training plan (plan/plan.hpp), and profile_rows.hpp makes a table of the results.
 
 #include <algorithm>
 #include <array>
@@ -42096,15 +43440,4447 @@ class Predictor : private detail::PredictorBase<M, (sizeof...(Mode) > 0)> {
 #include <string>
 #include <vector>
 
-namespace lamina::inline LAMINA_ISA {
+// ---- lamina/model/profile_rows.hpp ----
 
-/// These are the settings of `profile`.
-struct ProfileOptions {
-  /// Each time is the median of this many passes. One more pass runs first, and is not timed.
-  Index repeats = 11;
+// Makes the table that `profile` returns, from the time of each operation of a training plan
+// (plan/plan.hpp). A row has a forward operation together with its backward one. The planner fuses
+// layers, so one row may stand for several, such as "BatchNorm2d + Add + ReLU". Operations that the
+// planner inserted get rows in parentheses.
+//
+// The kernels of traced code get one row for each layer and function. A kernel that computes
+// several functions counts as the last of them.
+
+#include <algorithm>
+#include <cstddef>
+#include <string>
+#include <utility>
+#include <vector>
+
+// ---- lamina/trace/planning/kernel_call.hpp ----
+
+// A KernelCall is one operation of traced code in a plan: a kernel of backend/strided.hpp, with the
+// places of its operands. Running it only turns those places into addresses for the present batch.
+//
+// This is the only part of trace/ that is compiled for each device and scalar type. The rest
+// reaches it through a TraceBackend.
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <vector>
+
+// ---- lamina/backend/strided_kernels.hpp ----
+
+// Includes the implementation of `StridedKernels` for every device that is enabled in this build.
+
+// ---- lamina/backend/cpu/strided/strided_kernels.hpp ----
+
+// Defines the CPU's entry points for the functions of traced code. strided.hpp describes them.
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+
+// ---- lamina/backend/cpu/strided/draw.hpp ----
+
+// Draws the random numbers of traced code on the CPU. Each block of the generator gives four
+// adjacent numbers of a row, and the normal ones are made from its two pairs in SIMD vectors.
+
+#include <algorithm>
+#include <array>
+#include <cstddef>
+
+// ---- lamina/backend/element_functions.hpp ----
+
+// Defines what the kernels of traced code compute for single elements: the steps of a formula, the
+// conversions, the reductions and the random numbers. Both devices use these definitions, and the
+// CPU runs the generic ones on SIMD vectors.
+
+#include <bit>
+#include <cmath>
+#include <concepts>
+#include <cstdint>
+#include <limits>
+#include <numbers>
+#include <type_traits>
+
+// ---- lamina/backend/element_program.hpp ----
+
+// Defines `ElementProgram`, which is an elementwise formula compiled for the kernels' interpreters.
+//
+// A program's values live in numbered slots. The inputs come first, then the constants, then the
+// temporaries, and the result is last. A slot holds either a real number or a 64-bit integer.
+// Booleans are the real numbers 0 and 1, so that comparisons and `where` run in SIMD vectors, and
+// narrow integers are widened.
+//
+// The CPU also has an accumulator, which holds the result of the previous instruction in SIMD
+// registers. A result that only the next instruction reads is never stored.
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <span>
+
+// ---- lamina/backend/strided.hpp ----
+
+// Declares the backend interface for the functions of traced code. Shapes are run-time data here,
+// so one kernel serves every shape, and an operand has a stride for each axis, so slicing,
+// transposing and broadcasting it are free. strided_kernels.hpp includes the implementations, and
+// operations.hpp gives the conventions that all operations follow.
+//
+// Any extent may be 0. No result depends on the thread count.
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <span>
+
+namespace lamina::inline LAMINA_ISA::detail {
+
+inline constexpr int max_axes = 8;
+
+// These are the element types of traced code, in the order in which PyTorch promotes them. `real`
+// is the model's scalar type. A boolean is stored as a byte that is 0 or 1.
+enum class ElementType : std::uint8_t { boolean, u8, i32, i64, real };
+
+// An ElementOp is one step of an elementwise formula. Each gives PyTorch's result, also for NaN,
+// infinities and signed zeros. Integer arithmetic wraps around at the width of the step's type.
+enum class ElementOp : std::uint8_t {
+  // These two have no operands. `load` reads an input and converts it to the step's type.
+  load,
+  constant,
+  // This converts its operand to the step's type as `cast` does for tensors (ops/assign.hpp).
+  // Anything but zero becomes true.
+  cast,
+  // These take one real number or integer. `sign` gives 0 for NaN.
+  negate,
+  abs,
+  sign,
+  relu,
+  // These take one real number. `round` rounds a half to the even number.
+  floor,
+  ceil,
+  round,
+  sqrt,
+  exp,
+  expm1,
+  log,
+  log1p,
+  sin,
+  cos,
+  tanh,
+  sigmoid,
+  erf,
+  erfc,
+  // These take two operands of the step's type. Booleans are used only with `multiply`, `maximum`
+  // and `minimum`, and `divide` and `pow` take only real numbers.
+  add,
+  subtract,
+  multiply,
+  divide,
+  pow,
+  maximum,
+  minimum,
+  // These compare two operands of any one type, and give a boolean.
+  less,
+  less_equal,
+  equal,
+  not_equal,
+  // This takes a boolean and two operands of the step's type.
+  where,
 };
 
+constexpr int count_operands(ElementOp op) {
+  if (op < ElementOp::cast) return 0;
+  if (op < ElementOp::add) return 1;
+  return op < ElementOp::where ? 2 : 3;
+}
+
+// A formula is a list of steps, and its result is that of the last one.
+struct FormulaStep {
+  ElementOp op = ElementOp::load;
+  ElementType type = ElementType::real;
+  // These are the positions of earlier steps. For `load`, the first is the number of the input.
+  std::array<std::uint8_t, 3> operands{};
+  // A constant has its value in `real` if that is its type, and otherwise in `integer`.
+  double real = 0;
+  std::int64_t integer = 0;
+};
+
+// These limits let a GPU kernel take a whole formula and its inputs as arguments.
+inline constexpr std::size_t max_formula_steps = 64;
+inline constexpr std::size_t max_formula_inputs = 12;
+
+// An ElementProgram is a formula in the form that the kernels run. It is made once, when a network
+// is planned, by `ElementProgram{std::span<const FormulaStep>}`. element_program.hpp defines it.
+class ElementProgram;
+
+// These are the extents of a nest of loops, outermost first. With a rank of 0 there is one element.
+struct LoopNest {
+  int rank = 0;
+  std::array<Index, max_axes> extents{};
+};
+
+// Returns the number of positions in a nest of loops.
+constexpr Index count_positions(const LoopNest& loop) {
+  Index count = 1;
+  for (int axis = 0; axis < loop.rank; ++axis) count *= loop.extents[to_size(axis)];
+  return count;
+}
+
+// Returns the offset of the element that the loops visit at step `position`.
+constexpr Index offset_at(const LoopNest& loop, Index position,
+                          const std::array<Index, max_axes>& strides) {
+  Index offset = 0;
+  for (std::size_t axis = to_size(loop.rank); axis-- > 1; position /= loop.extents[axis]) {
+    offset += position % loop.extents[axis] * strides[axis];
+  }
+  return loop.rank == 0 ? 0 : offset + position * strides[0];
+}
+
+// Element (i, j, ...) of a StridedArray is `data[offset + i * strides[0] + j * strides[1] + ...]`.
+// A stride may be zero or negative. If `data` is null, the element is that index itself, as an
+// integer, which is how a formula reads positions.
+struct StridedArray {
+  void* data = nullptr;
+  DType type = DType::f32;
+  Index offset = 0;
+  std::array<Index, max_axes> strides{};
+};
+
+// An Expression has one element for each position of `loop`: the program's result for the elements
+// of the inputs at that position. The planner has already merged the axes that can be merged.
+struct Expression {
+  const ElementProgram* program = nullptr;
+  LoopNest loop{};
+  std::span<const StridedArray> inputs{};
+};
+
+// A maximum or a minimum is NaN if any element is. `argmax` gives the position of the first largest
+// element as a 64-bit integer, and counts NaN as the largest.
+enum class ReductionOp : std::uint8_t { sum, max, min, argmax };
+
+// These are the operands of `gather` and `scatter_add`. `indices` holds 64-bit integers, and it and
+// `listed` have the extents of `loop`. `table` has them too, except along `axis`, where its extent
+// is `length`. The element of `listed` at a position belongs to the element of `table` at the same
+// position, with the index in place of the position along `axis`. The two have the same type, which
+// is the model's scalar or an integer. An index that is out of range is skipped, and gathers zero.
+// The table may have a stride of zero along other axes than `axis`, also in `scatter_add`.
+struct IndexedOperands {
+  LoopNest loop{};
+  int axis = 0;
+  Index length = 0;
+  StridedArray table{};
+  StridedArray indices{};
+  StridedArray listed{};
+};
+
+// These describe one GEMM for each position of `stack`. The matrices are those at position 0, and
+// the strides say how far each moves along each axis of the stack. `a` and `b` may stay in place.
+template <concepts::Scalar T>
+struct StackedGemm {
+  LoopNest stack{};
+  Matrix<const T> a;
+  Matrix<const T> b;
+  Matrix<T> c;
+  std::array<Index, max_axes> a_strides{};
+  std::array<Index, max_axes> b_strides{};
+  std::array<Index, max_axes> c_strides{};
+  bool accumulate = false;
+};
+
+// Returns a matrix in which each axis of extent 1 has a stride that `MatrixKernels` accepts.
+template <concepts::ViewElement T>
+Matrix<T> with_usual_strides(const Matrix<T>& m) {
+  if (m.columns == 1 || m.column_stride == 1) {
+    return Matrix<T>{m.data, m.rows, m.columns, m.rows == 1 ? m.columns : m.row_stride};
+  }
+  return Matrix<T>{m.data, m.rows, m.columns, m.rows == 1 ? 1 : m.row_stride, m.column_stride};
+}
+
+enum class RandomLaw : std::uint8_t { uniform, normal };
+
+// Each device specialises this with the following functions.
+// - map(queue, expression, out) stores each element of the expression. `out` has the type that
+//   stores the formula's result. It may be one of the inputs, with the same strides.
+// - reduce(queue, expression, op, slices, out) views the expression's elements, in the order of its
+//   loop, as `slices`, and writes the [outer][inner] results to the contiguous array `out`. The
+//   formula's result is a real number or a 64-bit integer, and so is each result.
+// - cumsum(queue, slices, type, in, out) takes contiguous arrays of T or of 64-bit integers.
+// - gather(queue, operands) writes `listed`, and scatter_add(queue, operands) adds it to `table`.
+// - gemm(queue, operands) runs a StackedGemm. Any of M, N and K may be 0 or 1, and the stride of an
+//   axis whose extent is 1 may be anything. Otherwise the matrices are as for `MatrixKernels`.
+// - draw(queue, law, source, samples, size, out) fills `samples` rows of `size` random
+//   numbers, which are uniform in [0, 1) or standard normal. A number depends only on
+//   `source.stream()`, on `source.first_sample` plus its row, and on its column.
+// - workspace(queue) returns the bytes of scratch memory that is enough for any of these.
+template <concepts::Device D, concepts::Scalar T>
+struct StridedKernels;
+
+}  // namespace lamina::inline LAMINA_ISA::detail
+
+namespace lamina::inline LAMINA_ISA::detail {
+
+// Returns whether a slot holds this type as a real number.
+constexpr bool is_held_as_real(ElementType type) {
+  return type == ElementType::real || type == ElementType::boolean;
+}
+
+// Returns whether a step is one of the functions of a real number from `floor` to `erfc`.
+constexpr bool is_function(ElementOp op) { return op >= ElementOp::floor && op <= ElementOp::erfc; }
+
+// This is one step of a formula, with slots in place of the positions of steps.
+struct ElementInstruction {
+  ElementOp op = ElementOp::cast;
+  ElementType type = ElementType::real;
+  // This is the type of the last operand, which differs from `type` in a cast or a comparison.
+  ElementType operand_type = ElementType::real;
+  // Operands that the instruction does not have repeat the first.
+  std::array<std::uint8_t, 3> operands{};
+  std::uint8_t result = 0;
+};
+
+// The CPU runs each instruction as up to three of these: a load, an operation and a store.
+struct AccumulatorStep {
+  // The codes below `load` are those of `ElementOp`. Such a step takes the accumulator as its first
+  // operand and `slot` as its second, and `cast` makes a boolean.
+  enum Code : std::uint8_t {
+    load = static_cast<std::uint8_t>(ElementOp::where) + 1,
+    store,
+    square,
+    // These four take the accumulator as their second operand.
+    subtract_from,
+    divide_into,
+    greater,
+    greater_equal,
+    // This runs the instruction whose number is `slot` without the accumulator.
+    call,
+    // These end the program, with and without storing the accumulator.
+    store_and_stop,
+    stop,
+  };
+
+  std::uint8_t code = stop;
+  std::uint8_t slot = 0;
+  // This is the last operand of `where`.
+  std::uint8_t third = 0;
+};
+
+class ElementProgram {
+ public:
+  struct Load {
+    std::uint8_t input = 0;
+    ElementType type = ElementType::real;
+  };
+  // A constant is in `real` or in `integer`, as its slot will hold it.
+  struct Constant {
+    double real = 0;
+    std::int64_t integer = 0;
+  };
+
+  static constexpr std::size_t max_slots = max_formula_steps + 1;
+
+  ElementProgram() = default;
+  // Throws if the formula is empty or too long, or if a step reads one that does not precede it.
+  LAMINA_LAZY explicit ElementProgram(std::span<const FormulaStep> steps);
+
+  // Returns whether the formula only loads an input, which is then `loads[0]` and also the result.
+  constexpr bool is_load() const { return instruction_count == 0; }
+  constexpr std::size_t result_slot() const { return slot_count - 1; }
+
+  ElementType type = ElementType::real;
+  std::size_t load_count = 0;
+  std::size_t constant_count = 0;
+  std::size_t instruction_count = 0;
+  std::size_t slot_count = 1;
+  std::array<Load, max_formula_steps> loads{};
+  std::array<Constant, max_formula_steps> constants{};
+  std::array<ElementType, max_formula_steps> constant_types{};
+  std::array<ElementInstruction, max_formula_steps> instructions{};
+  std::array<AccumulatorStep, 3 * max_formula_steps> accumulator_steps{};
+  // This counts the instructions that take much longer than an addition.
+  std::size_t costly_count = 0;
+};
+
+// Turns a formula into a program. It drops the steps that the result does not need, and reuses the
+// slot of a temporary after its last use.
+class FormulaCompiler {
+ public:
+  FormulaCompiler(std::span<const FormulaStep> steps, ElementProgram& program)
+      : steps_(steps.data()), count_(steps.size()), program_(program) {}
+
+  LAMINA_LAZY LAMINA_NOINLINE void compile() {
+    if (count_ == 0 || count_ > max_formula_steps) fail("a formula cannot have ", count_, " steps");
+    const std::size_t last = count_ - 1;
+    program_.type = steps_[last].type;
+    find_uses();
+    place_loads_and_constants();
+    for (std::size_t i = 0; i < count_; ++i) {
+      if (uses_[i] > 0 && arity(steps_[i]) > 0) translate(i, steps_[i]);
+    }
+    if (steps_[last].op == ElementOp::constant) {
+      translate(last, {ElementOp::cast, program_.type, {static_cast<std::uint8_t>(last)}});
+    }
+    if (held_ != nothing) append(AccumulatorStep::store_and_stop, slot_of_[last]);
+    program_.slot_count = program_.is_load() ? 1 : slots_;
+  }
+
+ private:
+  static std::size_t arity(const FormulaStep& step) { return to_size(count_operands(step.op)); }
+
+  LAMINA_LAZY void find_uses() {
+    uses_[count_ - 1] = 1;
+    for (std::size_t i = count_; i-- > 0;) {
+      for (std::size_t n = 0; uses_[i] > 0 && n < arity(steps_[i]); ++n) {
+        if (steps_[i].operands[n] >= i) fail("step ", i, " of a formula reads a later step");
+        ++uses_[steps_[i].operands[n]];
+      }
+    }
+  }
+
+  LAMINA_LAZY void place_loads_and_constants() {
+    for (std::size_t i = 0; i < count_; ++i) {
+      const FormulaStep& step = steps_[i];
+      if (uses_[i] == 0 || step.op != ElementOp::load) continue;
+      if (step.operands[0] >= max_formula_inputs) fail("a formula has too many inputs");
+      program_.loads[program_.load_count++] = {step.operands[0], step.type};
+      slot_of_[i] = slots_++;
+    }
+    for (std::size_t i = 0; i < count_; ++i) {
+      const FormulaStep& step = steps_[i];
+      if (uses_[i] == 0 || step.op != ElementOp::constant) continue;
+      program_.constant_types[program_.constant_count] = step.type;
+      ElementProgram::Constant& constant = program_.constants[program_.constant_count++];
+      if (step.type == ElementType::real) constant.real = step.real;
+      if (step.type == ElementType::boolean) constant.real = step.integer != 0 ? 1 : 0;
+      if (!is_held_as_real(step.type)) constant.integer = step.integer;
+      slot_of_[i] = slots_++;
+    }
+  }
+
+  LAMINA_LAZY void translate(std::size_t position, const FormulaStep& step) {
+    ElementInstruction& instruction = program_.instructions[program_.instruction_count++];
+    instruction.op = step.op;
+    instruction.type = step.type;
+    instruction.operand_type = steps_[step.operands[arity(step) - 1]].type;
+    for (std::size_t n = 0; n < 3; ++n) {
+      instruction.operands[n] = slot_of_[step.operands[n < arity(step) ? n : 0]];
+    }
+    // The result takes its slot before the operands free theirs, because an integer that overwrote
+    // a narrower real number would also overwrite the next element.
+    const bool reuses = free_count_ > 0 && position + 1 < count_;
+    instruction.result = reuses ? free_[--free_count_] : slots_++;
+    const bool calls = !is_held_as_real(step.type) || !is_held_as_real(instruction.operand_type) ||
+                       step.op == ElementOp::pow;
+    if (calls || is_function(step.op)) ++program_.costly_count;
+    if (calls) {
+      store_unless_used(0);
+      append(AccumulatorStep::call, program_.instruction_count - 1);
+    } else {
+      use_accumulator(step, instruction);
+    }
+    for (std::size_t n = 0; n < arity(step); ++n) {
+      const std::uint8_t operand = step.operands[n];
+      if (--uses_[operand] == 0 && arity(steps_[operand]) > 0) {
+        free_[free_count_++] = slot_of_[operand];
+      }
+    }
+    slot_of_[position] = instruction.result;
+    held_ = calls ? nothing : position;
+  }
+
+  LAMINA_LAZY void use_accumulator(const FormulaStep& step, const ElementInstruction& instruction) {
+    const bool binary = arity(step) == 2;
+    const bool swapped = binary && step.operands[1] == held_;
+    const bool squares = step.op == ElementOp::multiply && step.operands[0] == step.operands[1];
+    if (step.operands[swapped ? 1 : 0] == held_) {
+      store_unless_used(squares ? 2 : 1);
+    } else {
+      store_unless_used(0);
+      append(AccumulatorStep::load, instruction.operands[0]);
+    }
+    if (step.op == ElementOp::cast && step.type == ElementType::real) return;
+    auto code = static_cast<std::uint8_t>(step.op);
+    if (squares) code = AccumulatorStep::square;
+    if (swapped && step.op == ElementOp::subtract) code = AccumulatorStep::subtract_from;
+    if (swapped && step.op == ElementOp::divide) code = AccumulatorStep::divide_into;
+    if (swapped && step.op == ElementOp::less) code = AccumulatorStep::greater;
+    if (swapped && step.op == ElementOp::less_equal) code = AccumulatorStep::greater_equal;
+    // A function may use its result's slot as scratch memory.
+    append(code, is_function(step.op) ? instruction.result : instruction.operands[swapped ? 0 : 1],
+           instruction.operands[2]);
+  }
+
+  // Stores the accumulator, unless the next step's `reads` of it are the only uses of its value.
+  void store_unless_used(int reads) {
+    if (held_ != nothing && uses_[held_] > reads) append(AccumulatorStep::store, slot_of_[held_]);
+  }
+
+  void append(std::uint8_t code, std::size_t slot, std::uint8_t third = 0) {
+    program_.accumulator_steps[length_++] = {code, static_cast<std::uint8_t>(slot), third};
+  }
+
+  static constexpr std::size_t nothing = max_formula_steps;
+
+  const FormulaStep* steps_;
+  std::size_t count_;
+  ElementProgram& program_;
+  // This counts the reads of each step that have not been translated yet.
+  std::array<int, max_formula_steps> uses_{};
+  std::array<std::uint8_t, max_formula_steps> slot_of_{};
+  std::array<std::uint8_t, max_formula_steps> free_{};
+  std::size_t free_count_ = 0;
+  std::uint8_t slots_ = 0;
+  // This is the step whose result is in the accumulator.
+  std::size_t held_ = nothing;
+  std::size_t length_ = 0;
+};
+
+template <int... Lazy>
+ElementProgram::ElementProgram(std::span<const FormulaStep> steps) {
+  FormulaCompiler{steps, *this}.compile<Lazy...>();
+}
+
+}  // namespace lamina::inline LAMINA_ISA::detail
+
+namespace lamina::inline LAMINA_ISA::detail {
+
+// This concept holds for the types in which a program's slots hold values.
+template <class V>
+concept SlotValue = concepts::Scalar<V> || std::same_as<V, std::int64_t>;
+
+// Returns 1 where the condition holds, and 0 elsewhere.
+template <Lanes V>
+LAMINA_INLINE LAMINA_HOST_DEVICE V truth(auto condition) {
+  if constexpr (std::same_as<decltype(condition), bool>) {
+    return condition ? V(1) : V(0);
+  } else {
+    return bitwise_and(std::bit_cast<V>(condition), V(1));
+  }
+}
+
+// Returns the result of a step that takes one real number. On SIMD vectors, it supports only the
+// steps that `Packet` has a function for.
+template <ElementOp Op, Lanes V>
+LAMINA_INLINE LAMINA_HOST_DEVICE V unary_result(V x) {
+  if constexpr (Op == ElementOp::negate) return -x;
+  if constexpr (Op == ElementOp::abs) return abs(x);
+  if constexpr (Op == ElementOp::sign) return truth<V>(V(0) < x) - truth<V>(x < V(0));
+  if constexpr (Op == ElementOp::relu) return maximum(x, V(0));
+  if constexpr (Op == ElementOp::floor) return std::floor(x);
+  if constexpr (Op == ElementOp::ceil) return std::ceil(x);
+  if constexpr (Op == ElementOp::round) return std::rint(x);
+  if constexpr (Op == ElementOp::sqrt) return sqrt(x);
+  if constexpr (Op == ElementOp::exp) return full_range_exp(x);
+  if constexpr (Op == ElementOp::expm1) return expm1(x);
+  if constexpr (Op == ElementOp::log) return log(x);
+  if constexpr (Op == ElementOp::log1p) return log1p(x);
+  if constexpr (Op == ElementOp::sin) return sin(x);
+  if constexpr (Op == ElementOp::cos) return cos(x);
+  if constexpr (Op == ElementOp::tanh) return tanh(x);
+  if constexpr (Op == ElementOp::sigmoid) return sigmoid(x);
+  if constexpr (Op == ElementOp::erf) return erf(x);
+  if constexpr (Op == ElementOp::erfc) return erfc(x);
+}
+
+// Returns the result of a step that takes two real numbers.
+template <ElementOp Op, Lanes V>
+LAMINA_INLINE LAMINA_HOST_DEVICE V binary_result(V a, V b) {
+  if constexpr (Op == ElementOp::add) return a + b;
+  if constexpr (Op == ElementOp::subtract) return a - b;
+  if constexpr (Op == ElementOp::multiply) return a * b;
+  if constexpr (Op == ElementOp::divide) return a / b;
+  if constexpr (Op == ElementOp::pow) return pow(a, b);
+  if constexpr (Op == ElementOp::maximum) return unless_nan(b, maximum(a, b));
+  if constexpr (Op == ElementOp::minimum) return unless_nan(b, minimum(a, b));
+  if constexpr (Op == ElementOp::less) return truth<V>(a < b);
+  if constexpr (Op == ElementOp::less_equal) return truth<V>(a <= b);
+  if constexpr (Op == ElementOp::equal) return truth<V>(equal(a, b));
+  if constexpr (Op == ElementOp::not_equal) return truth<V>(!equal(a, b));
+}
+
+// Wraps an integer around at the width of an integer type.
+LAMINA_HOST_DEVICE constexpr std::int64_t wrapped(ElementType type, std::int64_t x) {
+  if (type == ElementType::u8) return static_cast<std::uint8_t>(x);
+  return type == ElementType::i32 ? static_cast<std::int32_t>(x) : x;
+}
+
+// Returns the result of a step that takes one or two integers, before it is wrapped around. A
+// comparison gives 0 or 1.
+LAMINA_INLINE LAMINA_HOST_DEVICE std::int64_t integer_result(ElementOp op, std::int64_t a,
+                                                             std::int64_t b) {
+  const auto x = static_cast<std::uint64_t>(a);
+  const auto y = static_cast<std::uint64_t>(b);
+  switch (op) {
+    case ElementOp::negate:
+      return static_cast<std::int64_t>(0 - x);
+    case ElementOp::abs:
+      return static_cast<std::int64_t>(a < 0 ? 0 - x : x);
+    case ElementOp::sign:
+      return truth<std::int64_t>(a > 0) - truth<std::int64_t>(a < 0);
+    case ElementOp::relu:
+      return maximum(a, std::int64_t{0});
+    case ElementOp::add:
+      return static_cast<std::int64_t>(x + y);
+    case ElementOp::subtract:
+      return static_cast<std::int64_t>(x - y);
+    case ElementOp::multiply:
+      return static_cast<std::int64_t>(x * y);
+    case ElementOp::maximum:
+      return maximum(a, b);
+    case ElementOp::minimum:
+      return minimum(a, b);
+    case ElementOp::less:
+      return truth<std::int64_t>(a < b);
+    case ElementOp::less_equal:
+      return truth<std::int64_t>(a <= b);
+    case ElementOp::equal:
+      return truth<std::int64_t>(a == b);
+    case ElementOp::not_equal:
+      return truth<std::int64_t>(a != b);
+    default:
+      return a;
+  }
+}
+
+// Adds a term to a sum, which wraps around if it is an integer.
+template <concepts::Element V>
+LAMINA_INLINE LAMINA_HOST_DEVICE void add_wrapping(V& sum, V term) {
+  if constexpr (std::integral<V>) {
+    sum = static_cast<V>(static_cast<std::uint64_t>(sum) + static_cast<std::uint64_t>(term));
+  } else {
+    sum += term;
+  }
+}
+
+// Converts a number to `type`, and returns it as a slot holds that type.
+template <SlotValue V, SlotValue From>
+LAMINA_INLINE LAMINA_HOST_DEVICE V converted(ElementType type, From x) {
+  if constexpr (concepts::Scalar<V>) {
+    return type == ElementType::boolean ? truth<V>(x != 0) : static_cast<V>(x);
+  } else if constexpr (std::integral<From>) {
+    return wrapped(type, x);
+  } else {
+    if (type == ElementType::u8) return saturated<std::uint8_t>(x);
+    return type == ElementType::i32 ? saturated<std::int32_t>(x) : saturated<std::int64_t>(x);
+  }
+}
+
+// Returns the element of an array at `offset`, converted to `type`.
+template <SlotValue V>
+LAMINA_HOST_DEVICE V load_element(const StridedArray& array, Index offset, ElementType type) {
+  const void* data = array.data;
+  if (data == nullptr) return converted<V>(type, std::int64_t{offset});
+  if (array.type == DType::f32) return converted<V>(type, static_cast<const float*>(data)[offset]);
+  if (array.type == DType::f64) return converted<V>(type, static_cast<const double*>(data)[offset]);
+  std::int64_t integer = 0;
+  if (array.type == DType::i64) integer = static_cast<const std::int64_t*>(data)[offset];
+  if (array.type == DType::i32) integer = static_cast<const std::int32_t*>(data)[offset];
+  if (array.type == DType::u8) integer = static_cast<const std::uint8_t*>(data)[offset];
+  return converted<V>(type, integer);
+}
+
+// Stores an integer in an array of the given integer type.
+LAMINA_INLINE LAMINA_HOST_DEVICE void store_integer(void* data, Index offset, ElementType type,
+                                                    std::int64_t value) {
+  if (type == ElementType::i64) {
+    static_cast<std::int64_t*>(data)[offset] = value;
+  } else if (type == ElementType::i32) {
+    static_cast<std::int32_t*>(data)[offset] = static_cast<std::int32_t>(value);
+  } else {
+    static_cast<std::uint8_t*>(data)[offset] = static_cast<std::uint8_t>(value);
+  }
+}
+
+// This is the reduction of some elements of a slice. Only `argmax` uses the position. `V` is double
+// or a 64-bit integer.
+template <SlotValue V>
+struct Reduced {
+  V value;
+  Index position;
+
+  // Returns the reduction of no elements.
+  LAMINA_HOST_DEVICE static Reduced start(ReductionOp op) {
+    using Limits = std::numeric_limits<V>;
+    constexpr V highest = Limits::has_infinity ? Limits::infinity() : (Limits::max)();
+    constexpr V lowest = Limits::has_infinity ? -highest : Limits::lowest();
+    constexpr Index nowhere = (std::numeric_limits<Index>::max)();
+    if (op == ReductionOp::sum) return Reduced{0, nowhere};
+    return Reduced{op == ReductionOp::min ? highest : lowest, nowhere};
+  }
+
+  LAMINA_INLINE LAMINA_HOST_DEVICE Reduced merge(ReductionOp op, Reduced other) const {
+    if (op == ReductionOp::sum) {
+      add_wrapping(other.value, value);
+      return other;
+    }
+    const bool is_nan = !equal(value, value);
+    const bool other_is_nan = !equal(other.value, other.value);
+    const bool tied = value == other.value || (is_nan && other_is_nan);
+    const bool beaten = op == ReductionOp::min ? other.value < value : value < other.value;
+    const bool loses = tied ? other.position < position : beaten || other_is_nan;
+    return loses ? other : *this;
+  }
+
+  // Writes the result of a whole slice, in a program whose real numbers have the type `T`.
+  template <concepts::Scalar T>
+  LAMINA_HOST_DEVICE void store(ReductionOp op, void* out, Index slice) const {
+    using Result = std::conditional_t<std::integral<V>, V, T>;
+    if (op == ReductionOp::argmax) {
+      static_cast<std::int64_t*>(out)[slice] = position;
+    } else {
+      static_cast<Result*>(out)[slice] = static_cast<Result>(value);
+    }
+  }
+};
+
+// Maps 32 random bits to a number in [0, 1). A float takes only as many as it can hold.
+template <concepts::Scalar T>
+LAMINA_INLINE LAMINA_HOST_DEVICE T uniform_number(std::uint32_t bits) {
+  if constexpr (std::same_as<T, float>) {
+    return static_cast<float>(static_cast<std::int32_t>(bits >> 8U)) * 0x1p-24F;
+  } else {
+    return bits * 0x1p-32;
+  }
+}
+
+// Turns two uniform numbers in [0, 1) into two normal ones, by the Box-Muller transform.
+template <Lanes V>
+LAMINA_INLINE LAMINA_HOST_DEVICE void make_normal(V& u, V& v) {
+  const V radius = sqrt(V(-2) * log(V(1) - u));
+  const V angle = in_lanes<V>(2 * std::numbers::pi) * v;
+  u = radius * cos(angle);
+  v = radius * sin(angle);
+}
+
+}  // namespace lamina::inline LAMINA_ISA::detail
+
+namespace lamina::inline LAMINA_ISA::detail::cpu {
+
+// Writes the numbers of the given blocks, which are counted through all the rows.
+template <concepts::Scalar T>
+LAMINA_ONE_COPY void draw_blocks(RandomLaw law, const RandomSource& source, Range blocks,
+                                 Index size, T* out) {
+  using P = Packet<T>;
+  constexpr std::size_t batch = 32;
+  const RandomStream stream = source.stream();
+  const Index row_blocks = divide_up(size, 4);
+  Index row = blocks.begin / row_blocks;
+  Index block = blocks.begin % row_blocks;
+  out += row * size + 4 * block;
+  // The first numbers of all the pairs are in `u`, and the second numbers are in `v`.
+  std::array<T, 2 * batch> u{};
+  std::array<T, 2 * batch> v{};
+  std::array<Index, batch> wanted{};
+  for (Index first = blocks.begin; first < blocks.end; first += Index{batch}) {
+    const std::size_t count = (std::min)(batch, to_size(blocks.end - first));
+    for (std::size_t i = 0; i < count; ++i) {
+      const RandomBlock bits = stream.block(block, source.first_sample + row);
+      u[2 * i] = uniform_number<T>(bits[0]);
+      v[2 * i] = uniform_number<T>(bits[1]);
+      u[2 * i + 1] = uniform_number<T>(bits[2]);
+      v[2 * i + 1] = uniform_number<T>(bits[3]);
+      wanted[i] = size - 4 * block;
+      if (++block < row_blocks) continue;
+      block = 0;
+      ++row;
+    }
+    for (std::size_t i = 0; law == RandomLaw::normal && i < 2 * count; i += to_size(P::size)) {
+      P x = P::load(&u[i]);
+      P y = P::load(&v[i]);
+      make_normal(x, y);
+      x.store(&u[i]);
+      y.store(&v[i]);
+    }
+    for (std::size_t i = 0; i < count; ++i) {
+      *out++ = u[2 * i];
+      if (wanted[i] > 1) *out++ = v[2 * i];
+      if (wanted[i] > 2) *out++ = u[2 * i + 1];
+      if (wanted[i] > 3) *out++ = v[2 * i + 1];
+    }
+  }
+}
+
+}  // namespace lamina::inline LAMINA_ISA::detail::cpu
+
+// ---- lamina/backend/cpu/strided/evaluator.hpp ----
+
+// Evaluates an `Expression` on the CPU, one tile at a time, and implements `map` with it.
+//
+// An input that is contiguous within the tile is read in place. Any other is first copied into a
+// buffer in the L1 cache, which the next tile reuses if it needs the same elements, as it does for
+// a broadcast row.
+
+#include <algorithm>
+#include <array>
+#include <cstddef>
+#include <cstring>
+
+// ---- lamina/backend/cpu/strided/interpreter.hpp ----
+
+// Runs an `ElementProgram` on the CPU, for operands that are contiguous.
+//
+// The whole program runs on one block of elements before it moves to the next block. A block is as
+// many SIMD vectors as the accumulator has, so choosing an instruction costs little for each
+// element, and the reads and writes of memory overlap the arithmetic as they do in a compiled loop.
+//
+// Each step is a function that takes the accumulator as its arguments, and ends by calling the next
+// step's function. An optimiser makes that call a jump, and keeps the vectors in their registers.
+
+#include <algorithm>
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <utility>
+
+// ---- lamina/backend/cpu/simd/packet_group.hpp ----
+
+// Defines `PacketGroup`, several SIMD vectors that generic code can treat as one.
+//
+// A function such as the exponential is a long chain of instructions, each of which waits for the
+// one before. A processor looks too few instructions ahead to overlap many such chains. A group
+// interleaves the instructions of its vectors, which keeps the arithmetic units busy.
+
+#include <concepts>
+
+namespace lamina::inline LAMINA_ISA::detail::cpu {
+
+// `exp` is only for floats, in vectors of more than one lane.
+template <concepts::Scalar T, Index Count>
+class PacketGroup {
+  using P = Packet<T>;
+  using Group = const PacketGroup&;
+
+ public:
+  using Scalar = T;
+
+  // This is the condition a < b, which `where` evaluates.
+  struct Less {
+    PacketGroup a;
+    PacketGroup b;
+  };
+
+  PacketGroup() = default;
+  LAMINA_INLINE PacketGroup(T value) : PacketGroup(each([value](Index) { return P(value); })) {}
+  LAMINA_INLINE PacketGroup(P first, P second, std::same_as<P> auto... others)
+      : packets_{first, second, others...} {}
+
+  LAMINA_INLINE static PacketGroup load(const T* from) {
+    return each([from](Index n) { return P::load(from + n * P::size); });
+  }
+  LAMINA_INLINE void store(T* to) const {
+    LAMINA_UNROLL
+    for (Index n = 0; n < Count; ++n) packets_[n].store(to + n * P::size);
+  }
+
+  LAMINA_INLINE P& operator[](Index n) { return packets_[n]; }
+  LAMINA_INLINE P operator[](Index n) const { return packets_[n]; }
+
+  LAMINA_INLINE friend PacketGroup operator+(Group a, Group b) {
+    return each([&](Index n) { return a[n] + b[n]; });
+  }
+  LAMINA_INLINE friend PacketGroup operator*(Group a, Group b) {
+    return each([&](Index n) { return a[n] * b[n]; });
+  }
+  LAMINA_INLINE friend PacketGroup operator/(Group a, Group b) {
+    return each([&](Index n) { return a[n] / b[n]; });
+  }
+  LAMINA_INLINE friend PacketGroup operator-(Group x) { return x * T(-1); }
+  LAMINA_INLINE friend PacketGroup multiply_add(Group a, Group b, Group c) {
+    return each([&](Index n) { return multiply_add(a[n], b[n], c[n]); });
+  }
+  LAMINA_INLINE friend PacketGroup maximum(Group a, Group b) {
+    return each([&](Index n) { return maximum(a[n], b[n]); });
+  }
+  LAMINA_INLINE friend PacketGroup minimum(Group a, Group b) {
+    return each([&](Index n) { return minimum(a[n], b[n]); });
+  }
+  LAMINA_INLINE friend PacketGroup abs(Group x) {
+    return each([&](Index n) { return abs(x[n]); });
+  }
+  LAMINA_INLINE friend Less operator<(Group a, Group b) { return Less{a, b}; }
+  LAMINA_INLINE friend PacketGroup where(const Less& less, Group yes, Group no) {
+    return each([&](Index n) { return where(less.a[n] < less.b[n], yes[n], no[n]); });
+  }
+  LAMINA_INLINE friend PacketGroup round_down(Group x) {
+    return each([&](Index n) { return round_down(x[n]); });
+  }
+  LAMINA_INLINE friend PacketGroup power_of_two(Group x) {
+    return each([&](Index n) { return power_of_two(x[n]); });
+  }
+  LAMINA_INLINE friend PacketGroup exp(Group x) { return exp_of_floats(x); }
+  LAMINA_INLINE friend PacketGroup tanh(Group x) {
+    return each([&](Index n) { return tanh(x[n]); });
+  }
+
+ private:
+  LAMINA_INLINE static PacketGroup each(const Callable<Index> auto& packet) {
+    PacketGroup group;
+    LAMINA_UNROLL
+    for (Index n = 0; n < Count; ++n) group.packets_[n] = packet(n);
+    return group;
+  }
+
+  P packets_[to_size(Count)];  // NOLINT(modernize-avoid-c-arrays): these are registers
+};
+
+}  // namespace lamina::inline LAMINA_ISA::detail::cpu
+
+namespace lamina::inline LAMINA_ISA::detail::cpu {
+
+// This locates the values of a slot. Those of the block that starts at element i are at
+// data + i * step, so a step of zero gives every block the same memory.
+struct SlotMemory {
+  std::byte* data;
+  Index step;
+
+  template <SlotValue V>
+  LAMINA_INLINE V* at(Index element) const {
+    return reinterpret_cast<V*>(data + element * step);
+  }
+};
+
+template <concepts::Scalar T>
+class Interpreter {
+  using P = Packet<T>;
+  using Op = ElementOp;
+  static constexpr Index packets = 8;
+
+ public:
+  static constexpr Index block = packets * P::size;
+
+  // Runs the program on `count` elements. Each slot must have memory for whole blocks. If
+  // `prefetches` is set, it prefetches the inputs some blocks ahead.
+  LAMINA_ONE_COPY static void run(const ElementProgram& program, const SlotMemory* slots,
+                                  Index count, bool prefetches) {
+    const Context context{program, count};
+    const AccumulatorStep* first = program.accumulator_steps.data();
+    const bool loads = first->code == AccumulatorStep::load;
+    const SlotMemory source = slots[loads ? first->slot : 0];
+    for (Index i = 0; i < count; i += block) {
+      for (std::size_t n = 0; prefetches && n < program.load_count; ++n) prefetch(slots[n], i);
+      const T* from = source.at<T>(i);
+      go_to(loads ? first + 1 : first, slots, i, context,
+            loads ? Accumulator::load(from) : Accumulator{T(0)});
+    }
+  }
+
+ private:
+  using Accumulator = PacketGroup<T, packets>;
+  using Half = PacketGroup<T, packets / 2>;
+
+  struct Context {
+    const ElementProgram& program;
+    Index count;
+  };
+
+  // The index is that of the block's first element.
+  using Handler = void (*)(const AccumulatorStep*, const SlotMemory*, Index, const Context&, P, P,
+                           P, P, P, P, P, P);
+
+  LAMINA_INLINE static void prefetch(SlotMemory slot, Index i) {
+    constexpr std::size_t distance = 2048;
+    if (slot.step == 0) return;
+    LAMINA_UNROLL
+    for (std::size_t line = 0; line < sizeof(Accumulator); line += alignment) {
+      prefetch_ahead(slot.at<T>(i), distance + line);
+    }
+  }
+
+  template <std::size_t... Codes>
+  static constexpr std::array<Handler, sizeof...(Codes)> list(std::index_sequence<Codes...>) {
+    return {handle<shared_code(Codes)>...};
+  }
+
+  // Returns the code whose handler runs a step. Functions that work on memory share that of
+  // `floor`, and the codes that no step has share that of `stop`.
+  static constexpr std::size_t shared_code(std::size_t code) {
+    const auto op = static_cast<Op>(code);
+    if (op < Op::cast || op == Op::pow) return AccumulatorStep::stop;
+    return is_function(op) && !is_in_registers(op) ? static_cast<std::size_t>(Op::floor) : code;
+  }
+  static constexpr bool is_in_registers(Op op) {
+    return std::same_as<T, float> && P::size > 1 &&
+           (op == Op::exp || op == Op::sigmoid || op == Op::tanh);
+  }
+
+  LAMINA_INLINE static void go_to(const AccumulatorStep* step, const SlotMemory* slots, Index i,
+                                  const Context& context, const Accumulator& x) {
+    static constexpr auto handlers = list(std::make_index_sequence<AccumulatorStep::stop + 1>{});
+    handlers[step->code](step, slots, i, context, x[0], x[1], x[2], x[3], x[4], x[5], x[6], x[7]);
+  }
+
+  template <std::size_t Code>
+  LAMINA_FLATTEN static void handle(const AccumulatorStep* step, const SlotMemory* slots, Index i,
+                                    const Context& context, P x0, P x1, P x2, P x3, P x4, P x5,
+                                    P x6, P x7) {
+    constexpr auto op = static_cast<Op>(Code);
+    [[maybe_unused]] T* const memory =
+        Code == AccumulatorStep::call ? nullptr : slots[step->slot].at<T>(i);
+    Accumulator x{x0, x1, x2, x3, x4, x5, x6, x7};
+    if constexpr (Code == AccumulatorStep::load) {
+      x = Accumulator::load(memory);
+    } else if constexpr (Code == AccumulatorStep::store ||
+                         Code == AccumulatorStep::store_and_stop) {
+      x.store(memory);
+    } else if constexpr (Code == AccumulatorStep::call) {
+      run_scalars(context.program.instructions[step->slot], slots, i,
+                  (std::min)(block, context.count - i));
+      x = Accumulator{T(0)};
+    } else if constexpr (op == Op::floor) {
+      x.store(memory);
+      apply_function(step->code, memory, (std::min)(block, context.count - i));
+      x = Accumulator::load(memory);
+    } else if constexpr (is_function(op)) {
+      const Half a = unary_result<op>(Half{x0, x1, x2, x3});
+      const Half b = unary_result<op>(Half{x4, x5, x6, x7});
+      x = Accumulator{a[0], a[1], a[2], a[3], b[0], b[1], b[2], b[3]};
+    } else if constexpr (op == Op::where) {
+      const T* otherwise = slots[step->third].at<T>(i);
+      LAMINA_UNROLL
+      for (Index n = 0; n < packets; ++n) {
+        x[n] = where(P(0) < x[n], P::load(memory + n * P::size), P::load(otherwise + n * P::size));
+      }
+    } else if constexpr (Code != AccumulatorStep::stop) {
+      LAMINA_UNROLL
+      for (Index n = 0; n < packets; ++n) x[n] = arithmetic<Code>(x[n], memory + n * P::size);
+    }
+    if constexpr (Code < AccumulatorStep::store_and_stop) go_to(step + 1, slots, i, context, x);
+  }
+
+  template <std::size_t Code>
+  LAMINA_INLINE static P arithmetic(P x, [[maybe_unused]] const T* other) {
+    constexpr auto op = static_cast<Op>(Code);
+    if constexpr (Code == AccumulatorStep::square) {
+      return x * x;
+    } else if constexpr (Code > AccumulatorStep::square) {
+      constexpr std::array swapped{Op::subtract, Op::divide, Op::less, Op::less_equal};
+      return binary_result<swapped[Code - AccumulatorStep::subtract_from]>(P::load(other), x);
+    } else if constexpr (op == Op::cast) {
+      return binary_result<Op::not_equal>(x, P(0));
+    } else if constexpr (count_operands(op) == 1) {
+      return unary_result<op>(x);
+    } else {
+      return binary_result<op>(x, P::load(other));
+    }
+  }
+
+  // Applies one of the functions that do not run in the registers.
+  LAMINA_INLINE static void apply_function(std::size_t code, T* values, Index count) {
+    static constexpr std::array functions{
+        each<Op::floor>, each<Op::ceil>,    each<Op::round>, each<Op::sqrt>, each<Op::exp>,
+        each<Op::expm1>, each<Op::log>,     each<Op::log1p>, each<Op::sin>,  each<Op::cos>,
+        each<Op::tanh>,  each<Op::sigmoid>, each<Op::erf>,   each<Op::erfc>};
+    functions[code - static_cast<std::size_t>(Op::floor)](values, count);
+  }
+
+  // Returns whether a function has a SIMD version that is accurate. The square root has one only
+  // with AVX, and the tanh of doubles loses several digits in Eigen 5.
+  static constexpr bool is_vectorised(Op op) {
+    constexpr bool is_float = std::same_as<T, float>;
+    if (op == Op::sqrt) return is_float && P::size >= 8;
+    if (op == Op::exp || op == Op::expm1 || op == Op::log || op == Op::log1p) return true;
+    return op == Op::sigmoid || (is_float && op > Op::sqrt);
+  }
+
+  template <Op Function>
+  LAMINA_FLATTEN static void each([[maybe_unused]] T* values, [[maybe_unused]] Index count) {
+    if constexpr (is_in_registers(Function)) {
+      return;
+    } else if constexpr (is_vectorised(Function)) {
+      for (Index i = 0; i < count; i += P::size) {
+        const P x = P::load(values + i);
+        P y = unary_result<Function>(x);
+        if constexpr (Function == Op::sin || Function == Op::cos) {
+          // The SIMD versions have a large relative error for huge angles and near their zeros.
+          const P size = abs(x);
+          const auto doubtful = P(1e4F) < size || (P(1) < size && abs(y) < P(1e-3F));
+          const P flags = truth<P>(doubtful);
+          if (flags.largest() > 0) y = recomputed(Function, x, y, flags);
+        }
+        y.store(values + i);
+      }
+    } else {
+      for (Index i = 0; i < count; ++i) values[i] = unary_result<Function>(values[i]);
+    }
+  }
+
+  // Returns `y`, with the scalar sine or cosine of `x` in each lane whose flag is 1.
+  LAMINA_ONE_COPY static P recomputed(Op op, P x, P y, P flags) {
+    std::array<std::array<T, to_size(P::size)>, 3> lanes;
+    x.store(lanes[0].data());
+    y.store(lanes[1].data());
+    flags.store(lanes[2].data());
+    for (std::size_t i = 0; i < lanes[0].size(); ++i) {
+      if (lanes[2][i] == 0) continue;
+      lanes[1][i] = op == Op::sin ? std::sin(lanes[0][i]) : std::cos(lanes[0][i]);
+    }
+    return P::load(lanes[1].data());
+  }
+
+  // Runs `pow`, or an instruction that takes or gives integers.
+  LAMINA_ONE_COPY static void run_scalars(const ElementInstruction step, const SlotMemory* slots,
+                                          Index first, Index count) {
+    const auto reals = [&](std::uint8_t slot) { return slots[slot].at<T>(first); };
+    const auto integers = [&](std::uint8_t slot) { return slots[slot].at<std::int64_t>(first); };
+    const T* x = reals(step.operands[0]);
+    const std::int64_t* a = integers(step.operands[0]);
+    const std::int64_t* b = integers(step.operands[1]);
+    T* real = reals(step.result);
+    std::int64_t* integer = integers(step.result);
+    if (step.op == Op::pow) {
+      const T* y = reals(step.operands[1]);
+      for (Index i = 0; i < count; ++i) real[i] = binary_result<Op::pow>(x[i], y[i]);
+    } else if (step.op == Op::where) {
+      const std::int64_t* c = integers(step.operands[2]);
+      for (Index i = 0; i < count; ++i) integer[i] = x[i] > 0 ? b[i] : c[i];
+    } else if (is_held_as_real(step.operand_type)) {
+      for (Index i = 0; i < count; ++i) integer[i] = converted<std::int64_t>(step.type, x[i]);
+    } else {
+      const bool gives_real = is_held_as_real(step.type);
+      for (Index i = 0; i < count; ++i) {
+        const std::int64_t result = integer_result(step.op, a[i], b[i]);
+        if (gives_real) {
+          real[i] = converted<T>(step.type, result);
+        } else {
+          integer[i] = wrapped(step.type, result);
+        }
+      }
+    }
+  }
+};
+
+}  // namespace lamina::inline LAMINA_ISA::detail::cpu
+
+// ---- lamina/backend/cpu/strided/tiles.hpp ----
+
+// Cuts a nest of loops into tiles, and copies a tile between a strided array and a contiguous
+// buffer. The buffer holds the elements as the slots of an `ElementProgram` do.
+
+#include <algorithm>
+#include <array>
+#include <cstdint>
+
+namespace lamina::inline LAMINA_ISA::detail::cpu {
+
+// A tile is a range of positions along each axis of a loop nest. Its elements are ordered as the
+// loops visit them.
+struct LoopTile {
+  std::size_t rank = 0;
+  // Only the first `rank` of these are initialised, because a tile is made for every call.
+  std::array<Index, max_axes> first;
+  std::array<Index, max_axes> extents;
+  Index size = 1;
+
+  // Makes the largest tile of at most `most` consecutive elements that starts at `position`.
+  LoopTile(const LoopNest& loop, Index position, Index most) : rank(to_size(loop.rank)) {
+    bool whole = true;
+    for (std::size_t axis = rank; axis-- > 0;) {
+      const Index extent = loop.extents[axis];
+      const Index outer = position < extent ? 0 : position / extent;
+      first[axis] = position - outer * extent;
+      position = outer;
+      Index taken = whole ? extent - first[axis] : 1;
+      if (taken * size > most) taken = size == 1 ? most : most / size;
+      extents[axis] = taken;
+      size *= taken;
+      whole = whole && taken == extent;
+    }
+  }
+
+  Index offset_in(const StridedArray& array) const {
+    Index offset = array.offset;
+    for (std::size_t axis = 0; axis < rank; ++axis) offset += first[axis] * array.strides[axis];
+    return offset;
+  }
+
+  bool is_contiguous_in(const StridedArray& array) const {
+    Index expected = 1;
+    for (std::size_t axis = rank; axis-- > 0; expected *= extents[axis]) {
+      if (extents[axis] > 1 && array.strides[axis] != expected) return false;
+    }
+    return true;
+  }
+
+  // Returns the number of elements after which the array repeats itself within the tile.
+  Index period_in(const StridedArray& array) const {
+    std::size_t axis = 0;
+    while (axis < rank && (extents[axis] == 1 || array.strides[axis] == 0)) ++axis;
+    Index period = 1;
+    for (; axis < rank; ++axis) period *= extents[axis];
+    return period;
+  }
+};
+
+// A patch is the two innermost axes of a tile that have more than one element, within an array.
+struct TilePatch {
+  Index offset = 0;
+  Index rows = 1;
+  Index columns = 1;
+  Index row_stride = 0;
+  Index column_stride = 1;
+};
+
+template <concepts::Scalar T>
+class TileCopier {
+  using P = Packet<T>;
+
+ public:
+  // Copies the first `count` elements of a tile into `buffer`, converting them to `type`. `count`
+  // must be the tile's size or its period.
+  static void load(const LoopTile& tile, const StridedArray& array, ElementType type, Index count,
+                   void* buffer) {
+    for_each_patch(tile, array, type, count, static_cast<std::byte*>(buffer), load_patch);
+  }
+
+  // Copies a tile of elements of the given type from `buffer` into an array.
+  static void store(const LoopTile& tile, const StridedArray& array, ElementType type,
+                    void* buffer) {
+    for_each_patch(tile, array, type, tile.size, static_cast<std::byte*>(buffer), store_patch);
+  }
+
+  // Returns the bytes that an element takes in a buffer.
+  static Index width_of(ElementType type) { return is_held_as_real(type) ? sizeof(T) : 8; }
+
+  // Returns whether the array stores its elements as a buffer of this type does.
+  static bool needs_no_conversion(const StridedArray& array, ElementType type) {
+    if (array.data == nullptr) return false;
+    if (type == ElementType::real) return array.type == dtype_of<T>;
+    return type == ElementType::i64 && array.type == DType::i64;
+  }
+
+ private:
+  using CopyPatch = void (*)(const StridedArray&, ElementType, TilePatch, void*);
+
+  LAMINA_ONE_COPY static void for_each_patch(const LoopTile& tile, const StridedArray& array,
+                                             ElementType type, Index count, std::byte* buffer,
+                                             CopyPatch copy) {
+    TilePatch patch{.offset = tile.offset_in(array)};
+    std::size_t outer = tile.rank;
+    while (outer > 0 && patch.rows == 1 && patch.columns < count) {
+      --outer;
+      const bool innermost = patch.columns == 1;
+      (innermost ? patch.columns : patch.rows) = tile.extents[outer];
+      (innermost ? patch.column_stride : patch.row_stride) = array.strides[outer];
+    }
+    const Index size = patch.rows * patch.columns;
+    std::array<Index, max_axes> position{};
+    for (Index done = 0; done < count; done += size) {
+      copy(array, type, patch, buffer + done * width_of(type));
+      for (std::size_t axis = outer; axis-- > 0;) {
+        patch.offset += array.strides[axis];
+        if (++position[axis] < tile.extents[axis]) break;
+        patch.offset -= position[axis] * array.strides[axis];
+        position[axis] = 0;
+      }
+    }
+  }
+
+  // Calls body(offset in the array, position in the buffer) for each element of a patch.
+  LAMINA_INLINE static void for_each_element(const TilePatch& p,
+                                             const Callable<Index, Index> auto& body) {
+    for (Index row = 0; row < p.rows; ++row) {
+      const Index first = p.offset + row * p.row_stride;
+      for (Index i = 0; i < p.columns; ++i) body(first + i * p.column_stride, row * p.columns + i);
+    }
+  }
+
+  static void load_patch(const StridedArray& array, ElementType type, const TilePatch p,
+                         void* buffer) {
+    auto* reals = static_cast<T*>(buffer);
+    auto* integers = static_cast<std::int64_t*>(buffer);
+    const bool same = needs_no_conversion(array, type);
+    if (same && type == ElementType::real) {
+      load_reals(static_cast<const T*>(array.data), p, reals);
+    } else if (same) {
+      const auto* from = static_cast<const std::int64_t*>(array.data);
+      for_each_element(p, [&](Index offset, Index i) { integers[i] = from[offset]; });
+    } else if (!is_held_as_real(type)) {
+      for_each_element(p, [&](Index offset, Index i) {
+        integers[i] = load_element<std::int64_t>(array, offset, type);
+      });
+    } else if (array.data != nullptr && array.type == DType::u8 && p.column_stride == 1) {
+      const T most = type == ElementType::boolean ? 1 : 255;
+      for (Index row = 0; row < p.rows; ++row, reals += p.columns) {
+        const auto* from = static_cast<std::uint8_t*>(array.data) + p.offset + row * p.row_stride;
+        Index i = 0;
+        for (; i + P::size <= p.columns; i += P::size) {
+          minimum(load_bytes<T>(from + i), P(most)).store(reals + i);
+        }
+        for (; i < p.columns; ++i) reals[i] = minimum(static_cast<T>(from[i]), most);
+      }
+    } else {
+      for_each_element(
+          p, [&](Index offset, Index i) { reals[i] = load_element<T>(array, offset, type); });
+    }
+  }
+
+  static void load_reals(const T* from, const TilePatch& p, T* to) {
+    if (p.column_stride == 1 && p.columns >= P::size) {
+      copy_rows({from + p.offset, p.rows, p.columns, p.row_stride}, to, p.columns);
+    } else if (p.column_stride == 0 && p.columns >= P::size) {
+      for (Index row = 0; row < p.rows; ++row, to += p.columns) {
+        const P value = from[p.offset + row * p.row_stride];
+        for (Index i = 0; i + P::size < p.columns; i += P::size) value.store(to + i);
+        value.store(to + p.columns - P::size);
+      }
+    } else if (is_transposed(p)) {
+      transpose_into<T>({from + p.offset, p.columns, p.rows, p.column_stride}, to, p.columns);
+    } else {
+      for_each_element(p, [&](Index offset, Index i) { to[i] = from[offset]; });
+    }
+  }
+
+  static void store_patch(const StridedArray& array, ElementType type, const TilePatch p,
+                          void* buffer) {
+    const auto* reals = static_cast<const T*>(buffer);
+    const auto* integers = static_cast<const std::int64_t*>(buffer);
+    void* const data = array.data;
+    if (type == ElementType::real) {
+      store_reals(reals, p, static_cast<T*>(data));
+    } else if (type == ElementType::boolean) {
+      for (Index row = 0; row < p.rows; ++row, reals += p.columns) {
+        auto* to = static_cast<std::uint8_t*>(data) + p.offset + row * p.row_stride;
+        Index i = 0;
+        for (; p.column_stride == 1 && i + P::size <= p.columns; i += P::size) {
+          store_bytes(P::load(reals + i), to + i);
+        }
+        for (; i < p.columns; ++i) to[i * p.column_stride] = static_cast<std::uint8_t>(reals[i]);
+      }
+    } else {
+      for_each_element(
+          p, [&](Index offset, Index i) { store_integer(data, offset, type, integers[i]); });
+    }
+  }
+
+  static void store_reals(const T* from, const TilePatch& p, T* to) {
+    if (p.column_stride == 1 && p.columns >= P::size) {
+      copy_rows({from, p.rows, p.columns}, to + p.offset, p.row_stride);
+    } else if (is_transposed(p)) {
+      transpose_into<T>({from, p.rows, p.columns}, to + p.offset, p.column_stride);
+    } else {
+      for_each_element(p, [&](Index offset, Index i) { to[offset] = from[i]; });
+    }
+  }
+
+  static bool is_transposed(const TilePatch& p) {
+    return p.row_stride == 1 && p.rows >= P::size && p.columns >= P::size;
+  }
+
+  // Copies rows of at least one SIMD vector. A row's last vector overlaps the one before it.
+  LAMINA_ONE_COPY static void copy_rows(const Matrix<const T> rows, T* to, Index to_stride) {
+    const Index last = rows.columns - P::size;
+    const T* from = rows.data;
+    for (Index row = 0; row < rows.rows; ++row) {
+      const Index source = row * rows.row_stride;
+      const Index target = row * to_stride;
+      for (Index i = 0; i < last; i += P::size) P::load(from + source + i).store(to + target + i);
+      P::load(from + source + last).store(to + target + last);
+    }
+  }
+};
+
+}  // namespace lamina::inline LAMINA_ISA::detail::cpu
+
+namespace lamina::inline LAMINA_ISA::detail::cpu {
+
+// A tile that needs buffers has at most this many elements.
+inline constexpr Index tile_elements = 1024;
+
+// Returns the cost of one element of an expression, as `parallel_for` counts it.
+inline Index cost_of_element(const ElementProgram& program) {
+  return streaming_cost / 2 * static_cast<Index>(program.load_count + 1) +
+         streaming_cost * static_cast<Index>(program.costly_count) +
+         static_cast<Index>(program.instruction_count);
+}
+
+// One thread's state for evaluating an expression.
+template <concepts::Scalar T>
+class Evaluator {
+  using Copier = TileCopier<T>;
+  static constexpr Index block = Interpreter<T>::block;
+  static constexpr Index block_bytes = 8 * block;
+  // The buffers are padded so that they do not all start in the same set of the cache.
+  static constexpr Index padding = 5 * alignment;
+  // Smaller arrays are likely to be in the L2 cache.
+  static constexpr Index least_to_prefetch = Index{1} << 17;
+  static constexpr Index buffers_bytes = 16 * 8 * tile_elements + max_formula_steps * padding;
+
+ public:
+  static constexpr Index scratch_bytes =
+      8 * tile_elements + ElementProgram::max_slots * block_bytes + buffers_bytes;
+
+  LAMINA_ONE_COPY Evaluator(const Expression& expression, std::byte* scratch)
+      : expression_(expression),
+        program_(*expression.program),
+        results_(scratch),
+        blocks_(results_ + 8 * tile_elements),
+        buffers_(blocks_ + to_size(block_bytes) * program_.slot_count),
+        capacity_(program_.load_count <= 16 ? tile_elements : tile_elements / 4),
+        prefetches_(count_positions(expression.loop) > least_to_prefetch) {
+    for (std::size_t i = 0; i < program_.load_count; ++i) buffered_[i].size = 0;
+    for (std::size_t i = program_.load_count; i < program_.slot_count; ++i) {
+      slots_[i] = {own_block(i), 0};
+    }
+    for (std::size_t i = 0; i < program_.constant_count; ++i) {
+      const ElementProgram::Constant& constant = program_.constants[i];
+      const SlotMemory& slot = slots_[program_.load_count + i];
+      if (is_held_as_real(program_.constant_types[i])) {
+        std::fill_n(slot.at<T>(0), block, static_cast<T>(constant.real));
+      } else {
+        std::fill_n(slot.at<std::int64_t>(0), block, constant.integer);
+      }
+    }
+  }
+
+  // This is the most elements that a tile may have.
+  Index capacity() const { return capacity_; }
+  // This buffer can hold the results of `tile_elements` elements.
+  std::byte* results() const { return results_; }
+
+  // Returns whether every input can be read in place, in which case a tile may have any size.
+  bool reads_in_place(const LoopTile& tile) const {
+    for (std::size_t i = 0; i < program_.load_count; ++i) {
+      if (in_place(tile, input(i), program_.loads[i].type) == nullptr) return false;
+    }
+    return true;
+  }
+
+  // Returns the address of a tile in an array that can serve as a buffer, and otherwise null.
+  static std::byte* in_place(const LoopTile& tile, const StridedArray& array, ElementType type) {
+    if (!Copier::needs_no_conversion(array, type) || !tile.is_contiguous_in(array)) return nullptr;
+    return static_cast<std::byte*>(array.data) + tile.offset_in(array) * Copier::width_of(type);
+  }
+
+  // Returns the address of the tile's results. That is `to`, unless they are an input's elements.
+  LAMINA_ONE_COPY std::byte* evaluate(const LoopTile& tile, std::byte* to) {
+    if (program_.is_load()) {
+      if (std::byte* elements = in_place(tile, input(0), program_.type)) return elements;
+      Copier::load(tile, input(0), program_.type, tile.size, to);
+      return to;
+    }
+    for (std::size_t i = 0; i < program_.load_count; ++i) slots_[i] = fetch(tile, i);
+    SlotMemory& result = slots_[program_.result_slot()];
+    const Index width = Copier::width_of(program_.type);
+    const Index rest = tile.size % block;
+    const Index whole = tile.size - rest;
+    result = {to, width};
+    if (whole > 0) Interpreter<T>::run(program_, slots_.data(), whole, prefetches_);
+    if (rest == 0) return to;
+
+    // The last few elements are copied into whole blocks.
+    for (std::size_t i = 0; i < program_.load_count; ++i) {
+      if (slots_[i].step == 0) continue;
+      std::memcpy(own_block(i), slots_[i].data + whole * slots_[i].step,
+                  to_size(rest * slots_[i].step));
+      slots_[i] = {own_block(i), 0};
+    }
+    result = {own_block(program_.result_slot()), 0};
+    Interpreter<T>::run(program_, slots_.data(), rest, false);
+    std::memcpy(to + whole * width, result.data, to_size(rest * width));
+    return to;
+  }
+
+ private:
+  // This identifies the elements that are in an input's buffer.
+  struct Buffered {
+    Index offset;
+    Index size;
+    Index columns;
+    Index period;
+
+    bool operator==(const Buffered&) const = default;
+  };
+
+  const StridedArray& input(std::size_t load) const {
+    return expression_.inputs[program_.loads[load].input];
+  }
+  std::byte* own_block(std::size_t slot) const { return blocks_ + to_size(block_bytes) * slot; }
+
+  SlotMemory fetch(const LoopTile& tile, std::size_t load) {
+    const StridedArray& array = input(load);
+    const ElementType type = program_.loads[load].type;
+    const Index width = Copier::width_of(type);
+    if (std::byte* elements = in_place(tile, array, type)) return {elements, width};
+
+    // If the input repeats itself in every block, the buffer needs only one block.
+    const Index period = tile.period_in(array);
+    const bool repeats = period <= block && (period & (period - 1)) == 0;
+    std::byte* buffer = buffers_ + to_size(8 * capacity_ + padding) * load;
+    const Buffered wanted{tile.offset_in(array), tile.size,
+                          tile.rank > 0 ? tile.extents[tile.rank - 1] : 1, period};
+    if (buffered_[load].size == 0 || !(buffered_[load] == wanted)) {
+      buffered_[load] = wanted;
+      Copier::load(tile, array, type, period, buffer);
+      const Index bytes = (repeats ? block : tile.size) * width;
+      const bool fills = period == 1 && is_held_as_real(type);
+      if (fills) std::fill_n(reinterpret_cast<T*>(buffer), block, *reinterpret_cast<T*>(buffer));
+      for (Index done = fills ? bytes : period * width; done < bytes; done *= 2) {
+        std::memcpy(buffer + done, buffer, to_size((std::min)(done, bytes - done)));
+      }
+    }
+    return {buffer, repeats ? 0 : width};
+  }
+
+  const Expression& expression_;
+  const ElementProgram& program_;
+  std::byte* results_;
+  std::byte* blocks_;
+  std::byte* buffers_;
+  Index capacity_;
+  bool prefetches_;
+  // Only the elements of these two that the program needs are initialised.
+  std::array<SlotMemory, ElementProgram::max_slots> slots_;
+  std::array<Buffered, max_formula_steps> buffered_;
+};
+
+// Stores the elements of an expression in an array.
+template <concepts::Scalar T>
+class StridedMap {
+ public:
+  StridedMap(const Expression& expression, const StridedArray& out)
+      : expression_(expression), out_(out), size_(count_positions(expression.loop)) {}
+
+  void run(Queue<Cpu>& queue) const {
+    if (size_ == 0) return;
+    const PerPart<std::byte> scratch{queue.workspace, queue.threads, Evaluator<T>::scratch_bytes};
+    const Index cost = queue.threads > 1 ? cost_of_element(*expression_.program) : 0;
+    const int across = transposed_axis();
+    const Index count = across < 0 ? divide_up(size_, tile_elements) : count_patches(across);
+    parallel_for(queue, count, cost * tile_elements, [&](Range mine, Index part) {
+      Evaluator<T> evaluator{expression_, scratch[part]};
+      if (across < 0) {
+        const Index end = (std::min)(size_, mine.end * tile_elements);
+        map_in_order(evaluator, {mine.begin * tile_elements, end});
+      } else {
+        map_patches(evaluator, to_size(across), mine);
+      }
+    });
+  }
+
+ private:
+  // A transposed operand is read or written in patches of this size, which use whole cache lines.
+  static constexpr Index patch_rows = 16;
+  static constexpr Index patch_columns = tile_elements / patch_rows;
+
+  void map_in_order(Evaluator<T>& evaluator, Range elements) const {
+    const ElementType type = expression_.program->type;
+    for (Index position = elements.begin; position < elements.end;) {
+      LoopTile tile{expression_.loop, position, elements.end - position};
+      if (tile.size > evaluator.capacity() &&
+          !(evaluator.reads_in_place(tile) && Evaluator<T>::in_place(tile, out_, type))) {
+        tile = LoopTile{expression_.loop, position, evaluator.capacity()};
+      }
+      map_tile(evaluator, tile);
+      position += tile.size;
+    }
+  }
+
+  LAMINA_NOINLINE void map_tile(Evaluator<T>& evaluator, const LoopTile& tile) const {
+    const ElementType type = expression_.program->type;
+    std::byte* to = Evaluator<T>::in_place(tile, out_, type);
+    std::byte* results = evaluator.evaluate(tile, to != nullptr ? to : evaluator.results());
+    if (results != to) TileCopier<T>::store(tile, out_, type, results);
+  }
+
+  // Returns an outer axis along which some operand is contiguous, if tiles of consecutive elements
+  // would use only a part of each of its cache lines. Otherwise it returns -1.
+  int transposed_axis() const {
+    const LoopNest& loop = expression_.loop;
+    if (loop.rank < 2 || expression_.program->load_count > 16) return -1;
+    const std::size_t last = to_size(loop.rank - 1);
+    if (loop.extents[last] < patch_columns / 2) return -1;
+    Index inner = loop.extents[last];
+    for (std::size_t axis = last; axis-- > 0; inner *= loop.extents[axis]) {
+      if (inner <= patch_columns || loop.extents[axis] < patch_rows / 2) continue;
+      for (std::size_t i = 0; i <= expression_.inputs.size(); ++i) {
+        const StridedArray& array = i < expression_.inputs.size() ? expression_.inputs[i] : out_;
+        if (array.strides[axis] == 1 && array.strides[last] > 1) return static_cast<int>(axis);
+      }
+    }
+    return -1;
+  }
+
+  // Returns the loops over the patches.
+  LoopNest patch_loop(std::size_t across) const {
+    LoopNest loop = expression_.loop;
+    Index& columns = loop.extents[to_size(loop.rank - 1)];
+    columns = divide_up(columns, patch_columns);
+    loop.extents[across] = divide_up(loop.extents[across], patch_rows);
+    return loop;
+  }
+  Index count_patches(int across) const { return count_positions(patch_loop(to_size(across))); }
+
+  LAMINA_NOINLINE void map_patches(Evaluator<T>& evaluator, std::size_t across,
+                                   Range patches) const {
+    const LoopNest loop = patch_loop(across);
+    for (Index patch = patches.begin; patch < patches.end; ++patch) {
+      LoopTile tile{loop, patch, 1};
+      const auto widen = [&](std::size_t axis, Index extent) {
+        tile.first[axis] *= extent;
+        tile.extents[axis] = (std::min)(extent, expression_.loop.extents[axis] - tile.first[axis]);
+        tile.size *= tile.extents[axis];
+      };
+      widen(across, patch_rows);
+      widen(tile.rank - 1, patch_columns);
+      map_tile(evaluator, tile);
+    }
+  }
+
+  const Expression& expression_;
+  const StridedArray& out_;
+  Index size_;
+};
+
+}  // namespace lamina::inline LAMINA_ISA::detail::cpu
+
+// ---- lamina/backend/cpu/strided/indexing.hpp ----
+
+// Implements `gather` and `scatter_add` on the CPU, one row of the innermost axis at a time.
+//
+// In `scatter_add`, each element of the table belongs to one thread, which adds its terms in the
+// order of the loops. So it needs no atomics, and no result depends on the thread count.
+
+#include <algorithm>
+#include <concepts>
+#include <cstdint>
+#include <cstring>
+#include <utility>
+
+namespace lamina::inline LAMINA_ISA::detail::cpu {
+
+template <concepts::Scalar T>
+class IndexedRows {
+ public:
+  explicit IndexedRows(const IndexedOperands& operands)
+      : operands_(operands), last_(to_size(operands.loop.rank - 1)), table_(operands.table) {
+    index_stride_ = std::exchange(table_.strides[to_size(operands.axis)], 0);
+    rows_ = operands.loop;
+    columns_ = rows_.extents[last_];
+    --rows_.rank;
+  }
+
+  void gather(const Queue<Cpu>& queue) const { run(queue, false); }
+  void scatter_add(const Queue<Cpu>& queue) const { run(queue, true); }
+
+ private:
+  // These are the offsets of a row in the three arrays.
+  struct Row {
+    Index table;
+    Index indices;
+    Index listed;
+  };
+  using RowFunction = void (IndexedRows::*)(Row, Range) const;
+
+  template <concepts::Element V>
+  static RowFunction function_for(bool adds) {
+    return adds ? &IndexedRows::add_row<V> : &IndexedRows::gather_row<V>;
+  }
+
+  LAMINA_ONE_COPY void run(const Queue<Cpu>& queue, bool adds) const {
+    const Index rows = count_positions(rows_);
+    if (rows * columns_ == 0) return;
+    RowFunction function = function_for<T>(adds);
+    if (table_.type == DType::i64) function = function_for<std::int64_t>(adds);
+    if (table_.type == DType::i32) function = function_for<std::int32_t>(adds);
+    if (table_.type == DType::u8) function = function_for<std::uint8_t>(adds);
+    // Threads share out the rows where they write to different elements, and otherwise the indices.
+    const bool by_index = adds && (last_ == 0 || table_.strides[0] == 0);
+    Index count = rows;
+    if (adds) count = by_index ? operands_.length : rows_.extents[0];
+    if (count == 0) return;
+    const Index cost = divide_up(rows * (columns_ + 8) * 2 * streaming_cost, count);
+    parallel_for(queue, count, cost, [&](Range mine, Index /*part*/) {
+      if (by_index) return for_each_row({0, rows}, mine, function);
+      const Index each = rows / count;
+      for_each_row({mine.begin * each, mine.end * each}, {0, operands_.length}, function);
+    });
+  }
+
+  LAMINA_ONE_COPY void for_each_row(Range rows, Range indices, RowFunction function) const {
+    const std::size_t axis = last_ == 0 ? 0 : last_ - 1;
+    const Index extent = last_ == 0 ? 1 : rows_.extents[axis];
+    const auto offset = [&](const StridedArray& array, Index row) {
+      return array.offset + offset_at(rows_, row, array.strides);
+    };
+    for (Index row = rows.begin; row < rows.end;) {
+      Row at{offset(table_, row), offset(operands_.indices, row), offset(operands_.listed, row)};
+      for (const Index end = (std::min)(rows.end, round_up(row + 1, extent)); row < end; ++row) {
+        (this->*function)(at, indices);
+        at = {at.table + table_.strides[axis], at.indices + operands_.indices.strides[axis],
+              at.listed + operands_.listed.strides[axis]};
+      }
+    }
+  }
+
+  // Returns whether a row has a single index, and is contiguous in the table and in the list.
+  bool has_whole_rows() const {
+    return operands_.indices.strides[last_] == 0 && table_.strides[last_] == 1 &&
+           operands_.listed.strides[last_] == 1;
+  }
+  std::int64_t index_at(Row row, Index column) const {
+    const auto* indices = static_cast<const std::int64_t*>(operands_.indices.data);
+    return indices[row.indices + column * operands_.indices.strides[last_]];
+  }
+  template <concepts::Element V>
+  V* in_table(Row row, Index column, std::int64_t index) const {
+    return static_cast<V*>(table_.data) +
+           (row.table + column * table_.strides[last_] + static_cast<Index>(index) * index_stride_);
+  }
+  template <concepts::Element V>
+  V* in_list(Row row, Index column) const {
+    return static_cast<V*>(operands_.listed.data) +
+           (row.listed + column * operands_.listed.strides[last_]);
+  }
+  static bool holds(Range range, std::int64_t index) {
+    return range.begin <= index && index < range.end;
+  }
+
+  template <concepts::Element V>
+  void gather_row(Row row, Range valid) const {
+    if (has_whole_rows() && holds(valid, index_at(row, 0))) {
+      std::memcpy(in_list<V>(row, 0), in_table<V>(row, 0, index_at(row, 0)),
+                  sizeof(V) * to_size(columns_));
+      return;
+    }
+    for (Index i = 0; i < columns_; ++i) {
+      const std::int64_t index = index_at(row, i);
+      *in_list<V>(row, i) = holds(valid, index) ? *in_table<V>(row, i, index) : V{0};
+    }
+  }
+
+  template <concepts::Element V>
+  void add_row(Row row, Range mine) const {
+    if constexpr (std::same_as<V, T>) {
+      if (has_whole_rows()) {
+        if (!holds(mine, index_at(row, 0))) return;
+        T* sums = in_table<T>(row, 0, index_at(row, 0));
+        const T* terms = in_list<T>(row, 0);
+        for_each_packet<T>(columns_, [&](Index i, auto lanes) {
+          (Packet<T>::load(sums + i, lanes) + Packet<T>::load(terms + i, lanes))
+              .store(sums + i, lanes);
+        });
+        return;
+      }
+    }
+    for (Index i = 0; i < columns_; ++i) {
+      const std::int64_t index = index_at(row, i);
+      if (holds(mine, index)) add_wrapping(*in_table<V>(row, i, index), *in_list<V>(row, i));
+    }
+  }
+
+  const IndexedOperands& operands_;
+  std::size_t last_;
+  // This is the table with a stride of zero along the indexed axis, whose stride is
+  // `index_stride_`.
+  StridedArray table_;
+  Index index_stride_;
+  LoopNest rows_;
+  Index columns_;
+};
+
+}  // namespace lamina::inline LAMINA_ISA::detail::cpu
+
+// ---- lamina/backend/cpu/strided/reduce.hpp ----
+
+// Implements the CPU's reductions of an `Expression`, and its cumulative sums.
+//
+// A sum adds short runs of elements in SIMD vectors, and adds the runs' totals in a double. A long
+// slice is cut into segments, which threads reduce separately and whose results are merged in
+// order. The runs and the segments depend only on the slice's length and on whether it is
+// contiguous, so a result depends neither on the thread count nor on the other slices.
+
+#include <algorithm>
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <limits>
+#include <type_traits>
+
+// ---- lamina/backend/cpu/strided/element_window.hpp ----
+
+// Defines `ElementWindow`, through which a reduction reads the elements of an `Expression`.
+
+#include <algorithm>
+#include <cstddef>
+#include <cstring>
+
+namespace lamina::inline LAMINA_ISA::detail::cpu {
+
+// Gives the elements of an expression by their positions, evaluating a tile's worth at a time.
+template <concepts::Scalar T>
+class ElementWindow {
+ public:
+  ElementWindow(const Expression& expression, std::byte* scratch)
+      : expression_(expression), evaluator_(expression, scratch) {
+    if (!expression.program->is_load()) return;
+    const LoopTile all{expression.loop, 0, count_positions(expression.loop)};
+    if (!evaluator_.reads_in_place(all)) return;
+    elements_ = evaluator_.evaluate(all, nullptr);
+    held_ = {0, all.size};
+  }
+
+  // Returns the address of `count` elements from `first` on, which must fit in a tile. The caller
+  // will go on to read consecutive elements up to `limit`.
+  template <SlotValue V>
+  LAMINA_INLINE const V* read(Index first, Index count, Index limit) {
+    if (first < held_.begin || first + count > held_.end) fill(first, count, limit, sizeof(V));
+    return reinterpret_cast<const V*>(elements_) + (first - held_.begin);
+  }
+
+ private:
+  LAMINA_ONE_COPY void fill(Index first, Index unit, Index limit, Index width) {
+    held_ = {first, (std::min)(limit, first + tile_elements / unit * unit)};
+    elements_ = evaluator_.results();
+    for (Index position = first; position < held_.end;) {
+      const Index most = (std::min)(held_.end - position, evaluator_.capacity());
+      const LoopTile tile{expression_.loop, position, most};
+      std::byte* to = evaluator_.results() + (position - first) * width;
+      const std::byte* results = evaluator_.evaluate(tile, to);
+      if (tile.size == held_.size()) {
+        elements_ = results;
+      } else if (results != to) {
+        std::memcpy(to, results, to_size(tile.size * width));
+      }
+      position += tile.size;
+    }
+  }
+
+  const Expression& expression_;
+  Evaluator<T> evaluator_;
+  const std::byte* elements_ = nullptr;
+  Range held_{0, 0};
+};
+
+}  // namespace lamina::inline LAMINA_ISA::detail::cpu
+
+// ---- lamina/backend/cpu/strided/thin_gemm.hpp ----
+
+// Implements small GEMMs C = A B in which M, N or K is 1. The first and last layers of a network
+// with one input or one output have these shapes, and a register tile would be mostly idle in them.
+
+#include <algorithm>
+#include <array>
+
+namespace lamina::inline LAMINA_ISA::detail::cpu {
+
+// Returns a SIMD vector whose lane i is the sum of row i, for at most a vector's worth of rows. If
+// `weights` is not null, each column is multiplied by its weight. One transposition takes the place
+// of a sum across the lanes for each row.
+template <concepts::Scalar T>
+LAMINA_ONE_COPY Packet<T> sum_each_row(const Matrix<const T>& m, const T* weights) {
+  using P = Packet<T>;
+  std::array<P, to_size(P::size)> sums;
+  LAMINA_UNROLL
+  for (P& sum : sums) sum = T(0);
+  for_each_packet<T>(m.columns, [&](Index column, auto lanes) {
+    const P weight = load_or(1, weights, column, lanes);
+    LAMINA_UNROLL
+    for (Index i = 0; i < P::size; ++i) {
+      const T* row = m.data + (std::min)(i, m.rows - 1) * m.row_stride;
+      sums[to_size(i)] = multiply_add(P::load(row + column, lanes), weight, sums[to_size(i)]);
+    }
+  });
+  P::transpose(sums);
+  LAMINA_UNROLL
+  for (std::size_t i = 1; i < sums.size(); ++i) sums[0] += sums[i];
+  return sums[0];
+}
+
+template <concepts::Scalar T>
+class ThinGemm {
+  using P = Packet<T>;
+
+ public:
+  explicit ThinGemm(bool accumulate) : accumulate_(accumulate) {}
+
+  // Computes the GEMM and returns true if it is small and thin, and its vectors are contiguous.
+  bool try_run(const Matrix<const T>& a, const Matrix<const T>& b, const Matrix<T>& c) const {
+    constexpr Index most_terms = Index{1} << 15;
+    if (a.columns == 0 || c.rows * c.columns * a.columns > most_terms) return false;
+    if (c.columns == 1 && c.row_stride == 1) {
+      return try_matrix_by_vector(a, b.data, b.row_stride, c.data);
+    }
+    if (c.rows == 1) return try_matrix_by_vector(b.transposed(), a.data, a.column_stride, c.data);
+    if (a.columns > 1 || b.column_stride != 1) return false;
+    outer_product(a, b.data, c);
+    return true;
+  }
+
+ private:
+  static constexpr Index group = 4;
+
+  LAMINA_INLINE void write(P value, T* to, auto lanes) const {
+    (accumulate_ ? value + P::load(to, lanes) : value).store(to, lanes);
+  }
+
+  // Computes y = m x, where the elements of x are `step` apart.
+  LAMINA_ONE_COPY bool try_matrix_by_vector(const Matrix<const T>& m, const T* x, Index step,
+                                            T* y) const {
+    if (m.row_stride == 1 && m.rows > 1) {
+      add_columns(m, x, step, y);
+      return true;
+    }
+    if (m.column_stride != 1 || step != 1) return false;
+    for_each_packet<T>(m.rows, [&](Index row, auto lanes) {
+      const Index rows = (std::min)(P::size, m.rows - row);
+      write(sum_each_row<T>({m.data + row * m.row_stride, rows, m.columns, m.row_stride}, x),
+            y + row, lanes);
+    });
+    return true;
+  }
+
+  // Computes y = m x for a matrix whose columns are contiguous.
+  void add_columns(const Matrix<const T>& m, const T* x, Index step, T* y) const {
+    Index done = 0;
+    for (; done + group * P::size <= m.rows; done += group * P::size) {
+      P sums[group];  // NOLINT(modernize-avoid-c-arrays): these are registers
+      LAMINA_UNROLL
+      for (P& sum : sums) sum = T(0);
+      for (Index k = 0; k < m.columns; ++k) {
+        const T* column = m.data + k * m.column_stride + done;
+        LAMINA_UNROLL
+        for (Index n = 0; n < group; ++n) {
+          sums[n] = multiply_add(P::load(column + n * P::size), x[k * step], sums[n]);
+        }
+      }
+      LAMINA_UNROLL
+      for (Index n = 0; n < group; ++n) write(sums[n], y + done + n * P::size, AllLanes{});
+    }
+    for_each_packet<T>(m.rows - done, [&](Index i, auto lanes) {
+      P sum = T(0);
+      for (Index k = 0; k < m.columns; ++k) {
+        const P column = P::load(m.data + k * m.column_stride + done + i, lanes);
+        sum = multiply_add(column, x[k * step], sum);
+      }
+      write(sum, y + done + i, lanes);
+    });
+  }
+
+  // Multiplies the column `a` by the contiguous row `b`.
+  LAMINA_ONE_COPY void outer_product(const Matrix<const T> a, const T* b, const Matrix<T> c) const {
+    const ThinGemm self = *this;
+    Index done = 0;
+    for (; done + group * P::size <= c.columns; done += group * P::size) {
+      P factors[group];  // NOLINT(modernize-avoid-c-arrays): these are registers
+      LAMINA_UNROLL
+      for (Index n = 0; n < group; ++n) factors[n] = P::load(b + done + n * P::size);
+      for (Index row = 0; row < c.rows; ++row) {
+        const P x = a.data[row * a.row_stride];
+        T* to = c.data + row * c.row_stride + done;
+        LAMINA_UNROLL
+        for (Index n = 0; n < group; ++n) self.write(x * factors[n], to + n * P::size, AllLanes{});
+      }
+    }
+    for_each_packet<T>(c.columns - done, [&](Index i, auto lanes) {
+      const P factor = P::load(b + done + i, lanes);
+      for (Index row = 0; row < c.rows; ++row) {
+        T* to = c.data + row * c.row_stride + done + i;
+        self.write(factor * a.data[row * a.row_stride], to, lanes);
+      }
+    });
+  }
+
+  bool accumulate_;
+};
+
+}  // namespace lamina::inline LAMINA_ISA::detail::cpu
+
+namespace lamina::inline LAMINA_ISA::detail::cpu {
+
+// Reduces an expression whose elements have the type `V`, which is `T` or a 64-bit integer.
+template <concepts::Scalar T, SlotValue V>
+class StridedReduction {
+  using P = Packet<T>;
+  using Total = std::conditional_t<std::integral<V>, V, double>;
+  using State = Reduced<Total>;
+
+ public:
+  // Takes the scratch memory from the queue.
+  explicit StridedReduction(Queue<Cpu>& queue)
+      : queue_(queue),
+        evaluators_(queue.workspace, queue.threads, Evaluator<T>::scratch_bytes),
+        runs_(queue.workspace, queue.threads, strip + P::size),
+        states_(queue.workspace, queue.threads, strip),
+        partials_(queue.workspace.take<State>(most_partials)) {}
+
+  LAMINA_ONE_COPY void run(const Expression& expression, ReductionOp op, const AxisSlices& slices,
+                           void* out) {
+    op_ = op;
+    slices_ = slices;
+    out_ = out;
+    if (slices.length == 0) {
+      for (Index i = 0; i < slices.outer * slices.inner; ++i) finish(State::start(op), i);
+    }
+    if (slices.outer * slices.length * slices.inner == 0) return;
+    const Index least = slices.inner == 1 ? 16 * tile_elements : 2 * tile_elements;
+    if (slices.length >= 2 * least) segments_ = (std::min)(most_segments, slices.length / least);
+    strips_ = divide_up(slices.inner, strip);
+    const Index width = (std::min)(slices.inner, strip);
+    const Index cost = slices.length * width * cost_of_element(*expression.program);
+
+    // A group is a strip of adjacent slices. The partial results limit how many are done at once.
+    const Index groups = slices.outer * strips_;
+    const Index at_once = segments_ == 1 ? groups : most_partials / (segments_ * width);
+    for (Index first = 0; first < groups; first += at_once) {
+      const Index count = (std::min)(at_once, groups - first);
+      parallel_for(queue_, count * segments_, cost / segments_, [&](Range tasks, Index part) {
+        ElementWindow<T> window{expression, evaluators_[part]};
+        if constexpr (std::same_as<V, T>) {
+          if (op == ReductionOp::sum && slices.inner == 1 && slices.length <= short_row) {
+            return sum_short_rows(window, tasks);
+          }
+        }
+        reduce_segments(window, first, tasks, part);
+      });
+      for (Index i = 0; segments_ > 1 && i < count; ++i) {
+        merge_segments(first + i, partials_ + i * segments_ * width);
+      }
+    }
+  }
+
+ private:
+  // This many adjacent slices are reduced together.
+  static constexpr Index strip = 512;
+  // This many elements of a strided slice are added before their sum is added to the double.
+  static constexpr Index run_rows = 32;
+  // Rows of up to this length are summed together, one for each lane of a SIMD vector.
+  static constexpr Index short_row = 64;
+  static constexpr Index most_segments = 32;
+  static constexpr Index most_partials = most_segments * strip;
+
+  void finish(State state, Index slice) const { state.template store<T>(op_, out_, slice); }
+  bool is_vectorised() const { return std::same_as<V, T> && op_ != ReductionOp::argmax; }
+
+  // Returns the slices of a group, as positions in the output.
+  Range slices_of(Index group) const {
+    if (strips_ == 1) return {group * slices_.inner, (group + 1) * slices_.inner};
+    const Range columns = piece_of(slices_.inner, group % strips_, strip);
+    const Index before = group / strips_ * slices_.inner;
+    return {before + columns.begin, before + columns.end};
+  }
+
+  void sum_short_rows(ElementWindow<T>& window, Range rows) const {
+    const Index length = slices_.length;
+    for (Index row = rows.begin; row < rows.end; row += P::size) {
+      const Index count = (std::min)(P::size, rows.end - row);
+      const T* x = window.template read<T>(row * length, count * length, rows.end * length);
+      const P sums = sum_each_row<T>({x, count, length}, nullptr);
+      T* to = static_cast<T*>(out_) + row;
+      count == P::size ? sums.store(to) : sums.store(to, count);
+    }
+  }
+
+  // Each task is one segment of one group, and task 0 belongs to `first_group`.
+  void reduce_segments(ElementWindow<T>& window, Index first_group, Range tasks, Index part) const {
+    const auto [outer, length, inner] = slices_;
+    const bool split = segments_ > 1;
+    for (Index task = tasks.begin; task < tasks.end; ++task) {
+      const Index group = first_group + (split ? task / segments_ : task);
+      const Range rows = split ? share_of(length, task % segments_, segments_) : Range{0, length};
+      const Range mine = slices_of(group);
+      const Index above = strips_ == 1 ? group : group / strips_;
+      const Index first = above * (length - 1) * inner + mine.begin;
+      const Index limit = split ? above * length * inner + rows.end * inner
+                                : (first_group + tasks.end) * length * inner;
+      State* states = split ? partials_ + task * (std::min)(inner, strip) : states_[part];
+      if (inner == 1) {
+        *states = reduce_contiguous(window, first, rows, limit);
+      } else if (reduce_strided(window, {first, rows, mine, limit}, runs_[part], states)) {
+        continue;
+      }
+      for (Index i = 0; !split && i < mine.size(); ++i) finish(states[i], mine.begin + i);
+    }
+  }
+
+  LAMINA_NOINLINE void merge_segments(Index group, const State* partials) const {
+    const Range mine = slices_of(group);
+    const Index width = (std::min)(slices_.inner, strip);
+    for (Index i = 0; i < mine.size(); ++i) {
+      State state = partials[i];
+      for (Index n = 1; n < segments_; ++n) state = state.merge(op_, partials[n * width + i]);
+      finish(state, mine.begin + i);
+    }
+  }
+
+  State reduce_contiguous(ElementWindow<T>& window, Index first, Range rows, Index limit) const {
+    State state = State::start(op_);
+    for (Index row = rows.begin; row < rows.end; row += tile_elements) {
+      const Index count = (std::min)(tile_elements, rows.end - row);
+      const V* x = window.template read<V>(first + row, count, limit);
+      Index i = 0;
+      if constexpr (std::same_as<V, T>) {
+        if (count >= P::size) {
+          i = count - count % P::size;
+          State piece{reduce_packets(x, i), row};
+          if (op_ == ReductionOp::argmax && state.merge(op_, piece).position == row) {
+            const auto wanted = [&](T y) { return y == piece.value || !equal(y, y); };
+            piece.position += std::find_if(x, x + i, wanted) - x;
+          }
+          state = state.merge(op_, piece);
+        }
+      }
+      for (; i < count; ++i) state = state.merge(op_, State{x[i], row + i});
+    }
+    return state;
+  }
+
+  LAMINA_INLINE P combine(P a, P b) const {
+    if (op_ == ReductionOp::sum) return a + b;
+    return unless_nan(b, op_ == ReductionOp::min ? minimum(a, b) : maximum(a, b));
+  }
+
+  // Reduces a whole number of SIMD vectors. For `argmax`, it returns the maximum.
+  double reduce_packets(const T* x, Index count) const {
+    if (op_ == ReductionOp::sum) {
+      return sum_packets<T>(count, [&](Index i, auto lanes) { return P::load(x + i, lanes); });
+    }
+    P best = P::load(x);
+    for (Index i = P::size; i < count; i += P::size) best = combine(best, P::load(x + i));
+    if (truth<P>(is_nan(best)).largest() > 0) return std::numeric_limits<double>::quiet_NaN();
+    return op_ == ReductionOp::min ? -(-best).largest() : best.largest();
+  }
+
+  // These are some rows of adjacent slices. `first` is the position of the first slice's row 0.
+  struct Segment {
+    Index first;
+    Range rows;
+    Range slices;
+    Index limit;
+  };
+
+  // Writes the state of each slice to `states`. If the slices are a single run, it writes their
+  // results to the output instead, and returns true.
+  LAMINA_NOINLINE bool reduce_strided(ElementWindow<T>& window, const Segment& segment, T* scratch,
+                                      State* states) const {
+    const Index inner = slices_.inner;
+    const Index width = segment.slices.size();
+    const bool single_run = is_vectorised() && slices_.length <= run_rows;
+    [[maybe_unused]] T* run = single_run ? static_cast<T*>(out_) + segment.slices.begin : scratch;
+    if (!single_run) std::fill_n(states, width, State::start(op_));
+    const Index at_once = width < inner ? 1 : (std::min)(run_rows, tile_elements / inner);
+    for (Index start = segment.rows.begin; start < segment.rows.end; start += run_rows) {
+      const Index end = (std::min)(start + run_rows, segment.rows.end);
+      for (Index row = start; row < end; row += at_once) {
+        const Index rows = (std::min)(at_once, end - row);
+        const Index first = segment.first + row * inner;
+        const Index limit = width < inner ? first + width : segment.limit;
+        const V* x = window.template read<V>(first, rows * width, limit);
+        if constexpr (std::same_as<V, T>) {
+          if (is_vectorised()) {
+            add_to_run({x, rows, width}, row == start, run);
+            continue;
+          }
+        }
+        for (Index n = 0; n < rows; ++n, x += width) {
+          for (Index i = 0; i < width; ++i) states[i] = states[i].merge(op_, State{x[i], row + n});
+        }
+      }
+      if constexpr (std::same_as<V, T>) {
+        if (single_run || !is_vectorised()) continue;
+        if (op_ == ReductionOp::sum) {
+          for (Index i = 0; i < width; ++i) states[i].value += run[i];
+        } else {
+          for (Index i = 0; i < width; ++i) states[i] = states[i].merge(op_, State{run[i], start});
+        }
+      }
+    }
+    return single_run;
+  }
+
+  // Combines the rows of `x`, in order, with the row `run`, which is not read if it is `empty`.
+  LAMINA_NOINLINE void add_to_run(const Matrix<const T> x, bool empty, T* run) const {
+    constexpr Index group = 4;
+    const P start = static_cast<T>(State::start(op_).value);
+    Index done = 0;
+    for (; op_ == ReductionOp::sum && done + group * P::size <= x.columns;
+         done += group * P::size) {
+      P sums[group];  // NOLINT(modernize-avoid-c-arrays): these are registers
+      LAMINA_UNROLL
+      for (Index n = 0; n < group; ++n) sums[n] = empty ? start : P::load(run + done + n * P::size);
+      for (Index row = 0; row < x.rows; ++row) {
+        const T* from = x.data + row * x.columns + done;
+        LAMINA_UNROLL
+        for (Index n = 0; n < group; ++n) sums[n] += P::load(from + n * P::size);
+      }
+      LAMINA_UNROLL
+      for (Index n = 0; n < group; ++n) sums[n].store(run + done + n * P::size);
+    }
+    for_each_packet<T>(x.columns - done, [&](Index i, auto lanes) {
+      P total = empty ? start : P::load(run + done + i, lanes);
+      for (Index row = 0; row < x.rows; ++row) {
+        total = combine(total, P::load(x.data + row * x.columns + done + i, lanes));
+      }
+      total.store(run + done + i, lanes);
+    });
+  }
+
+  const Queue<Cpu>& queue_;
+  PerPart<std::byte> evaluators_;
+  PerPart<T> runs_;
+  PerPart<State> states_;
+  State* partials_;
+  ReductionOp op_ = ReductionOp::sum;
+  AxisSlices slices_;
+  void* out_ = nullptr;
+  Index segments_ = 1;
+  Index strips_ = 1;
+};
+
+// Computes cumulative sums. Real numbers are added in doubles, as PyTorch's CPU kernel adds them.
+template <SlotValue V>
+void cumulative_sums(const Queue<Cpu>& queue, const AxisSlices& slices, const V* in, V* out) {
+  using Total = std::conditional_t<std::integral<V>, std::uint64_t, double>;
+  constexpr Index strip = 32;
+  const Index inner = slices.inner;
+  const Index strips = divide_up(inner, strip);
+  const Index cost = slices.length * (std::min)(inner, strip) * 4 * streaming_cost;
+  if (slices.outer * strips == 0) return;
+  parallel_for(queue, slices.outer * strips, cost, [&](Range groups, Index /*part*/) {
+    for (Index group = groups.begin; group < groups.end; ++group) {
+      const Range columns = piece_of(inner, group % strips, strip);
+      Index first = group / strips * slices.length * inner + columns.begin;
+      if (inner == 1) {
+        Total total = 0;
+        for (Index i = first; i < first + slices.length; ++i) {
+          out[i] = static_cast<V>(total += static_cast<Total>(in[i]));
+        }
+        continue;
+      }
+      std::array<Total, strip> totals{};
+      for (Index row = 0; row < slices.length; ++row, first += inner) {
+        for (Index i = 0; i < columns.size(); ++i) {
+          out[first + i] = static_cast<V>(totals[to_size(i)] += static_cast<Total>(in[first + i]));
+        }
+      }
+    }
+  });
+}
+
+}  // namespace lamina::inline LAMINA_ISA::detail::cpu
+
+// ---- lamina/backend/cpu/strided/stacked_gemm.hpp ----
+
+// Implements a stack of GEMMs on the CPU. Small GEMMs run in parallel over the stack, and large
+// ones are each divided among the threads. Either way, a GEMM's result is the same.
+
+#include <cstddef>
+
+namespace lamina::inline LAMINA_ISA::detail::cpu {
+
+// Runs the GEMM at one position of the stack.
+template <concepts::Scalar T>
+LAMINA_ONE_COPY void gemm_in_stack(const Queue<Cpu>& queue, const StackedGemm<T>& p,
+                                   Index position) {
+  Matrix<const T> a = with_usual_strides(p.a);
+  Matrix<const T> b = with_usual_strides(p.b);
+  Matrix<T> c = with_usual_strides(p.c);
+  if (position > 0) {
+    if (a.columns > 0) a.data += offset_at(p.stack, position, p.a_strides);
+    if (a.columns > 0) b.data += offset_at(p.stack, position, p.b_strides);
+    c.data += offset_at(p.stack, position, p.c_strides);
+  }
+  if (ThinGemm<T>{p.accumulate}.try_run(a, b, c)) return;
+  MatrixKernels<Cpu, T>::gemm(queue, a, b, c, Epilogue<T>{.accumulate = p.accumulate});
+}
+
+// Takes the scratch memory with which each thread can run GEMMs by itself. Together it is also
+// enough for one GEMM on all the threads.
+template <concepts::Scalar T>
+PerPart<std::byte> take_gemm_scratch(Queue<Cpu>& queue) {
+  const std::size_t bytes = MatrixKernels<Cpu, T>::workspace(Queue<Cpu>::serial());
+  return {queue.workspace, queue.threads, static_cast<Index>(bytes)};
+}
+
+template <concepts::Scalar T>
+void stacked_gemm(Queue<Cpu>& queue, const StackedGemm<T>& p) {
+  if (p.c.rows == 0 || p.c.columns == 0) return;
+  const Index count = count_positions(p.stack);
+  const Index cost = (p.c.rows + 8) * (p.c.columns + 8) * (p.a.columns + 8);
+  if (count <= 1 || (count < Index{4} * queue.threads && cost > 16 * least_for_a_thread)) {
+    for (Index i = 0; i < count; ++i) gemm_in_stack(queue, p, i);
+    return;
+  }
+  const PerPart<std::byte> scratch = take_gemm_scratch<T>(queue);
+  parallel_for(queue, count, cost, [&](Range mine, Index part) {
+    const Queue<Cpu> serial{.workspace = Workspace{scratch[part]}};
+    for (Index i = mine.begin; i < mine.end; ++i) gemm_in_stack(serial, p, i);
+  });
+}
+
+}  // namespace lamina::inline LAMINA_ISA::detail::cpu
+
+namespace lamina::inline LAMINA_ISA::detail {
+
+template <concepts::Scalar T>
+struct StridedKernels<Cpu, T> {
+  LAMINA_ONE_COPY static std::size_t workspace(Queue<Cpu> queue);
+  LAMINA_ONE_COPY static void map(Queue<Cpu> queue, const Expression& expression,
+                                  const StridedArray& out);
+  LAMINA_ONE_COPY static void reduce(Queue<Cpu> queue, const Expression& expression, ReductionOp op,
+                                     const AxisSlices& slices, void* out);
+  LAMINA_ONE_COPY static void cumsum(Queue<Cpu> queue, const AxisSlices& slices, DType type,
+                                     const void* in, void* out);
+  LAMINA_ONE_COPY static void gather(Queue<Cpu> queue, const IndexedOperands& operands);
+  LAMINA_ONE_COPY static void scatter_add(Queue<Cpu> queue, const IndexedOperands& operands);
+  LAMINA_ONE_COPY static void gemm(Queue<Cpu> queue, const StackedGemm<T>& operands);
+  LAMINA_ONE_COPY static void draw(Queue<Cpu> queue, RandomLaw law, const RandomSource& source,
+                                   Index samples, Index size, T* out);
+};
+
+// These entry points are defined outside their class, so that lamina::precompiled can supply them.
+
+template <concepts::Scalar T>
+std::size_t StridedKernels<Cpu, T>::workspace(Queue<Cpu> queue) {
+  // A map needs a part of what a reduction does, and a reduction needs the same for any type.
+  Queue<Cpu> for_gemm = queue;
+  cpu::take_gemm_scratch<T>(for_gemm);
+  const cpu::StridedReduction<T, T> reduction{queue};
+  return (std::max)(queue.workspace.used(), for_gemm.workspace.used());
+}
+
+template <concepts::Scalar T>
+void StridedKernels<Cpu, T>::map(Queue<Cpu> queue, const Expression& expression,
+                                 const StridedArray& out) {
+  cpu::StridedMap<T>{expression, out}.run(queue);
+}
+
+template <concepts::Scalar T>
+void StridedKernels<Cpu, T>::reduce(Queue<Cpu> queue, const Expression& expression, ReductionOp op,
+                                    const AxisSlices& slices, void* out) {
+  if (is_held_as_real(expression.program->type)) {
+    cpu::StridedReduction<T, T>{queue}.run(expression, op, slices, out);
+  } else {
+    cpu::StridedReduction<T, std::int64_t>{queue}.run(expression, op, slices, out);
+  }
+}
+
+template <concepts::Scalar T>
+void StridedKernels<Cpu, T>::cumsum(Queue<Cpu> queue, const AxisSlices& slices, DType type,
+                                    const void* in, void* out) {
+  if (type == DType::i64) {
+    cpu::cumulative_sums(queue, slices, static_cast<const std::int64_t*>(in),
+                         static_cast<std::int64_t*>(out));
+  } else {
+    cpu::cumulative_sums(queue, slices, static_cast<const T*>(in), static_cast<T*>(out));
+  }
+}
+
+template <concepts::Scalar T>
+void StridedKernels<Cpu, T>::gather(Queue<Cpu> queue, const IndexedOperands& operands) {
+  cpu::IndexedRows<T>{operands}.gather(queue);
+}
+
+template <concepts::Scalar T>
+void StridedKernels<Cpu, T>::scatter_add(Queue<Cpu> queue, const IndexedOperands& operands) {
+  cpu::IndexedRows<T>{operands}.scatter_add(queue);
+}
+
+template <concepts::Scalar T>
+void StridedKernels<Cpu, T>::gemm(Queue<Cpu> queue, const StackedGemm<T>& operands) {
+  cpu::stacked_gemm(queue, operands);
+}
+
+template <concepts::Scalar T>
+void StridedKernels<Cpu, T>::draw(Queue<Cpu> queue, RandomLaw law, const RandomSource& source,
+                                  Index samples, Index size, T* out) {
+  if (samples * size == 0) return;
+  cpu::parallel_for(
+      queue, samples * divide_up(size, 4), 32 * cpu::streaming_cost,
+      [&](Range blocks, Index /*part*/) { cpu::draw_blocks(law, source, blocks, size, out); });
+}
+
+}  // namespace lamina::inline LAMINA_ISA::detail
+
+#if defined(LAMINA_WITH_CUDA)
+
+// ---- lamina/backend/cuda/strided_kernels.hpp ----
+#ifndef LAMINA_BACKEND_CUDA_STRIDED_KERNELS_HPP
+#define LAMINA_BACKEND_CUDA_STRIDED_KERNELS_HPP
+
+// Implements the functions of traced code on the GPU. strided.hpp describes them. None allocates
+// memory or waits for the GPU, so a CUDA graph can capture them all, and none uses atomics.
+
+#include <algorithm>
+#include <concepts>
+#include <cstddef>
+#include <cstdint>
+#include <type_traits>
+#include <utility>
+
+// ---- lamina/backend/cuda/matrix_kernels.hpp ----
+#ifndef LAMINA_BACKEND_CUDA_MATRIX_KERNELS_HPP
+#define LAMINA_BACKEND_CUDA_MATRIX_KERNELS_HPP
+
+// Implements the GPU's matrix operations: GEMM through cuBLAS, with a second kernel for the bias
+// and the activation, as well as sums of rows and transposition.
+
+#include <algorithm>
+#include <concepts>
+#include <limits>
+
+// ---- lamina/backend/cuda/reduction.hpp ----
+#ifndef LAMINA_BACKEND_CUDA_REDUCTION_HPP
+#define LAMINA_BACKEND_CUDA_REDUCTION_HPP
+
+// Implements the GPU's reductions of tensors and sums of losses. Each is a job for the kernel in
+// reduce_slices.hpp.
+
+// ---- lamina/backend/cuda/elementwise.hpp ----
+#ifndef LAMINA_BACKEND_CUDA_ELEMENTWISE_HPP
+#define LAMINA_BACKEND_CUDA_ELEMENTWISE_HPP
+
+// Implements the GPU's elementwise loops. They run the same functors as the CPU's, with one thread
+// for each element.
+
+#include <cstddef>
+#include <type_traits>
+#include <utility>
+
+// ---- lamina/backend/cuda/launch.hpp ----
+#ifndef LAMINA_BACKEND_CUDA_LAUNCH_HPP
+#define LAMINA_BACKEND_CUDA_LAUNCH_HPP
+
+// Defines the only two ways in which Lamina launches a kernel. `for_each_index` runs a functor with
+// one thread for each element, and `for_each_block` runs one whose threads cooperate through shared
+// memory.
+//
+// The tests can also run the CUDA backend on the CPU, in an emulator. It supplies its own
+// `launch_each` and `launch_blocks`, and all the other code is the same.
+
+#include <cstddef>
+
+// ---- lamina/backend/cuda/memory.hpp ----
+#ifndef LAMINA_BACKEND_CUDA_MEMORY_HPP
+#define LAMINA_BACKEND_CUDA_MEMORY_HPP
+
+// Defines the `Cuda` device tag, with its specialisations of `Memory`, which allocates and copies,
+// and of `Queue`, which every backend operation takes as its first argument.
+
+#include <thrust/device_ptr.h>
+
+#include <algorithm>
+#include <cstddef>
+
+// ---- lamina/backend/cuda/runtime.hpp ----
+#ifndef LAMINA_BACKEND_CUDA_RUNTIME_HPP
+#define LAMINA_BACKEND_CUDA_RUNTIME_HPP
+
+// Holds the CUDA state that the whole process shares: its GPU, streams, cuBLAS handle and scratch
+// memory.
+//
+// A process uses one GPU. All work is queued on one main stream while holding a `RuntimeLock`, so
+// the work of all threads runs in a single order. A side stream uploads batches and captures CUDA
+// graphs.
+
+#include <cublas_v2.h>
+#include <cuda_runtime_api.h>
+
+#include <concepts>
+#include <cstddef>
+#include <cstdlib>
+#include <mutex>
+#include <string_view>
+
+namespace lamina::inline LAMINA_ISA {
+namespace detail::cuda {
+
+// Throws an `Error` that names `call`, unless the status is success.
+inline void check(cudaError_t status, std::string_view call) {
+  if (status == cudaSuccess) return;
+  // This clears the error, so that the next kernel launch does not report it again.
+  cudaGetLastError();
+  fail(call, " failed: ", cudaGetErrorString(status), " (", cudaGetErrorName(status), ")");
+}
+
+inline void check(cublasStatus_t status, std::string_view call) {
+  if (status != CUBLAS_STATUS_SUCCESS) fail(call, " failed: ", cublasGetStatusString(status));
+}
+
+// Allocates GPU memory, or throws. It uses cudaMalloc, which every driver supports, at the cost
+// that freeing memory has to wait for the GPU.
+inline void* allocate(std::size_t bytes) {
+  void* memory = nullptr;
+  const cudaError_t status = cudaMalloc(&memory, bytes);
+  if (status == cudaErrorMemoryAllocation) {
+    cudaGetLastError();
+    std::size_t free = 0;
+    std::size_t total = 0;
+    check(cudaMemGetInfo(&free, &total), "cudaMemGetInfo");
+    fail("out of GPU memory: cannot allocate ", bytes, " bytes, with ", free, " of ", total,
+         " free");
+  }
+  check(status, "cudaMalloc");
+  return memory;
+}
+
+// Throws unless there is a GPU with this index.
+inline void check_device(int device) {
+  // cudaGetDeviceCount does not write the count if there is no driver.
+  int count = 0;
+  const cudaError_t status = cudaGetDeviceCount(&count);
+  if (status != cudaSuccess) cudaGetLastError();
+  if (status == cudaErrorInsufficientDriver || status == cudaErrorStubLibrary) {
+    fail("there is no NVIDIA driver, or it is too old for CUDA ", CUDART_VERSION / 1000);
+  }
+  if (status == cudaErrorNoDevice || (status == cudaSuccess && count == 0)) {
+    fail("there is no CUDA device, or CUDA_VISIBLE_DEVICES hides them all");
+  }
+  check(status, "cudaGetDeviceCount");
+  if (device < 0 || device >= count) {
+    fail("there is no CUDA device ", device, ": the visible ones are 0 to ", count - 1);
+  }
+}
+
+// `blas_workspace_bytes` is the cuBLAS workspace that NVIDIA recommends for Hopper, the largest of
+// any architecture.
+inline constexpr std::size_t blas_workspace_bytes = std::size_t{32} << 20U;
+inline constexpr std::size_t scratch_bytes = std::size_t{1} << 20U;
+inline constexpr std::size_t result_bytes = 256;
+
+// Holds the process's CUDA state, and is accessed through a `RuntimeLock`. The one instance is
+// shared by all the shared libraries that use Lamina, so changing these members needs a new version
+// of the `lamina_process` namespace (core/platform/process_state.hpp).
+struct Runtime {
+  std::recursive_mutex mutex;
+  int device = 0;
+  // `chosen` is true once `set_cuda_device` has been called.
+  bool chosen = false;
+  bool started = false;
+  // Once the process is exiting, CUDA may have shut down, and calling it is undefined behaviour.
+  bool exiting = false;
+  // The main stream synchronises with the default stream, which keeps a user's own kernels in order
+  // with Lamina's.
+  cudaStream_t main = nullptr;
+  // The side stream uploads batches and captures graphs.
+  cudaStream_t side = nullptr;
+  // New work is queued here. It is the main stream, except while a graph is being captured.
+  cudaStream_t stream = nullptr;
+  cublasHandle_t blas = nullptr;
+  // `blas_on_stream` says whether the cuBLAS handle is bound to `stream`, which a failed call can
+  // leave untrue.
+  bool blas_on_stream = false;
+  std::byte* memory = nullptr;
+
+  // These four regions of `memory` serve all operations. The stream runs one kernel at a time, so
+  // whoever holds the lock may use them.
+  std::byte* blas_workspace() const { return memory; }
+  std::byte* partial_sums() const { return memory + blas_workspace_bytes; }
+  std::byte* scratch() const { return partial_sums() + scratch_bytes; }
+  std::byte* result() const { return scratch() + scratch_bytes; }
+
+  // Returns the process's runtime. It is never destroyed, so that a model at namespace scope can
+  // outlive main().
+  static Runtime& instance() {
+    if (lamina_process::cuda_runtime == nullptr) {
+      auto* const made = new Runtime;
+      void* none = nullptr;
+      if (!lamina_process::cuda_runtime.compare_exchange_strong(none, made)) delete made;
+    }
+    return *static_cast<Runtime*>(lamina_process::cuda_runtime.load());
+  }
+
+  // Creates the streams, the cuBLAS handle and the scratch memory. If it throws, a later call
+  // continues from where it stopped.
+  void start() {
+    check_device(device);
+    check(cudaSetDevice(device), "cudaSetDevice");
+    if (main == nullptr)
+      check(cudaStreamCreateWithFlags(&main, cudaStreamDefault), "cudaStreamCreate");
+    if (side == nullptr)
+      check(cudaStreamCreateWithFlags(&side, cudaStreamNonBlocking), "cudaStreamCreate");
+    if (blas == nullptr) check(cublasCreate(&blas), "cublasCreate");
+    if (memory == nullptr) {
+      memory = static_cast<std::byte*>(
+          allocate(blas_workspace_bytes + 2 * scratch_bytes + result_bytes));
+    }
+    use_stream(main);
+    // If this code is in a shared library, dlclose would otherwise run the exit handler early.
+    keep_loaded(note_exit);
+    // CUDA has already registered its own exit handlers, so this one will run before them.
+    if (std::atexit(note_exit) != 0) fail("cannot register an exit handler");
+    started = true;
+  }
+
+  static void note_exit() {
+    const std::lock_guard lock{instance().mutex};
+    instance().exiting = true;
+  }
+
+  // Makes `target` the stream on which both kernels and cuBLAS calls are queued.
+  void use_stream(cudaStream_t target) {
+    stream = target;
+    blas_on_stream = false;
+    // The workspace must be set second, because cublasSetStream resets it.
+    check(cublasSetStream(blas, target), "cublasSetStream");
+    check(cublasSetWorkspace(blas, blas_workspace(), blas_workspace_bytes), "cublasSetWorkspace");
+    blas_on_stream = true;
+  }
+
+  // Blocks the host until all the queued work has finished.
+  void wait() const { check(cudaStreamSynchronize(stream), "waiting for the GPU"); }
+};
+
+// Gives this thread exclusive access to the runtime, and initialises CUDA on first use. A thread
+// may hold several of these locks at once.
+class RuntimeLock {
+ public:
+  RuntimeLock() : runtime_(&Runtime::instance()), lock_(runtime_->mutex) {
+    if (!runtime_->started) runtime_->start();
+    // CUDA keeps a current device for each thread, so every lock sets it.
+    check(cudaSetDevice(runtime_->device), "cudaSetDevice");
+    if (!runtime_->blas_on_stream) runtime_->use_stream(runtime_->stream);
+  }
+
+  Runtime* operator->() const { return runtime_; }
+
+ private:
+  Runtime* runtime_;
+  std::lock_guard<std::recursive_mutex> lock_;
+};
+
+// Calls `release` to free a CUDA resource, unless the process is exiting. It is meant for
+// destructors, so it ignores errors, which the next CUDA call will report.
+void release_unless_exiting(const std::invocable auto& release) {
+  Runtime& runtime = Runtime::instance();
+  const std::lock_guard lock{runtime.mutex};
+  // Without cudaSetDevice, a thread that has not used CUDA would create a context on GPU 0.
+  if (!runtime.exiting && cudaSetDevice(runtime.device) == cudaSuccess) release();
+}
+
+// Works like `release_unless_exiting`, but first waits until no queued work can be using the
+// resource.
+void release_when_idle(const std::invocable auto& release) {
+  release_unless_exiting([&] {
+    const Runtime& runtime = Runtime::instance();
+    if (cudaStreamSynchronize(runtime.main) != cudaSuccess) return;
+    if (cudaStreamSynchronize(runtime.side) == cudaSuccess) release();
+  });
+}
+
+}  // namespace detail::cuda
+
+/// Returns the number of GPUs that `CUDA_VISIBLE_DEVICES` makes visible, or 0 if there is no
+/// driver.
+inline int cuda_device_count() {
+  int count = 0;
+  if (cudaGetDeviceCount(&count) == cudaSuccess) return count;
+  cudaGetLastError();
+  return 0;
+}
+
+/// Selects the visible GPU that the whole process uses. The default is 0. Throws if there is no
+/// such GPU, or if a different one is already in use.
+inline void set_cuda_device(int device) {
+  detail::cuda::Runtime& runtime = detail::cuda::Runtime::instance();
+  const std::lock_guard lock{runtime.mutex};
+  detail::cuda::check_device(device);
+  if (runtime.main != nullptr && device != runtime.device) {
+    detail::fail("set_cuda_device must come before the first tensor or model on a GPU, but device ",
+                 runtime.device, " is in use");
+  }
+  runtime.device = device;
+  runtime.chosen = true;
+}
+
 namespace detail {
+
+// Selects a GPU for an MPI rank from its index on its host, unless the user has selected one. If
+// the host has more ranks than GPUs, the ranks share them in rotation.
+inline void take_gpu(int local_rank) {
+  const int count = cuda_device_count();
+  if (count == 0 || cuda::Runtime::instance().chosen) return;
+  if (cuda::Runtime::instance().main != nullptr && local_rank % count != 0) {
+    fail("MpiWorld must come before the first tensor or model on a GPU, to choose this rank's");
+  }
+  set_cuda_device(local_rank % count);
+}
+
+}  // namespace detail
+
+}  // namespace lamina::inline LAMINA_ISA
+
+#endif  // LAMINA_BACKEND_CUDA_RUNTIME_HPP
+
+namespace lamina::inline LAMINA_ISA {
+
+/// An NVIDIA GPU. Work on it is queued and runs asynchronously, but copying to or from the host and
+/// freeing memory both wait for it. The first use throws if there is no driver or no GPU.
+struct Cuda {};
+
+namespace detail {
+namespace cuda {
+
+// A device tag for pinned (page-locked) host memory, which the GPU can copy in the background.
+struct Pinned {};
+
+// Queues a copy, and does not wait for it.
+inline void copy(void* to, const void* from, std::size_t bytes, cudaMemcpyKind kind) {
+  if (bytes == 0) return;
+  const RuntimeLock runtime;
+  check(cudaMemcpyAsync(to, from, bytes, kind, runtime->stream), "cudaMemcpyAsync");
+}
+
+}  // namespace cuda
+
+template <>
+struct Memory<Cuda> {
+  static void* allocate(std::size_t bytes) {
+    const cuda::RuntimeLock runtime;
+    return cuda::allocate(bytes);
+  }
+  static void release(void* memory) {
+    cuda::release_when_idle([=] { cudaFree(memory); });
+  }
+  static void zero(void* memory, std::size_t bytes) {
+    if (bytes == 0) return;
+    const cuda::RuntimeLock runtime;
+    cuda::check(cudaMemsetAsync(memory, 0, bytes, runtime->stream), "cudaMemsetAsync");
+  }
+  static void copy(void* to, const void* from, std::size_t bytes) {
+    cuda::copy(to, from, bytes, cudaMemcpyDeviceToDevice);
+  }
+
+  // This waits for the copy, because the source may be pinned memory, which would otherwise be read
+  // after the caller had changed it.
+  static void upload(void* to, const void* host, std::size_t bytes) {
+    const cuda::RuntimeLock runtime;
+    cuda::copy(to, host, bytes, cudaMemcpyHostToDevice);
+    runtime->wait();
+  }
+
+  static void download(void* host, const void* from, std::size_t bytes) {
+    const cuda::RuntimeLock runtime;
+    cuda::copy(host, from, bytes, cudaMemcpyDeviceToHost);
+    runtime->wait();
+  }
+
+  template <class T>
+  static thrust::device_ptr<T> iterator(T* element) {
+    return thrust::device_ptr<T>(element);
+  }
+};
+
+template <>
+struct Memory<cuda::Pinned> {
+  static void* allocate(std::size_t bytes) {
+    const cuda::RuntimeLock runtime;
+    void* memory = nullptr;
+    cuda::check(cudaMallocHost(&memory, bytes),
+                text("page-locking ", bytes, " bytes of host memory"));
+    return memory;
+  }
+  static void release(void* memory) {
+    cuda::release_when_idle([=] { cudaFreeHost(memory); });
+  }
+};
+
+template <>
+struct Queue<Cuda> {
+  Precision precision = Precision::full;
+  Workspace workspace{};
+
+  static Queue current(Precision allowed = {}) { return {.precision = allowed}; }
+
+  // Returns how many samples to predict together if each needs `bytes` of memory.
+  static Index samples_at_once(std::size_t bytes) {
+    constexpr std::size_t budget = std::size_t{512} << 20U;
+    return (std::max)(static_cast<Index>(budget / (bytes + 1)), Index{1});
+  }
+
+  // Calls `work` with a pointer to device memory, waits, and returns the value that was written
+  // there.
+  template <class Result>
+  static Result fetch(const std::invocable<Result*> auto& work) {
+    static_assert(sizeof(Result) <= cuda::result_bytes);
+    const cuda::RuntimeLock runtime;
+    work(reinterpret_cast<Result*>(runtime->result()));
+    Result result{};
+    Memory<Cuda>::download(&result, runtime->result(), sizeof(Result));
+    return result;
+  }
+};
+
+}  // namespace detail
+}  // namespace lamina::inline LAMINA_ISA
+
+#endif  // LAMINA_BACKEND_CUDA_MEMORY_HPP
+
+#if defined(__CUDACC__)
+#define LAMINA_DEVICE __device__
+#elif defined(LAMINA_CUDA_EMULATED)
+#define LAMINA_DEVICE
+#else
+#error "LAMINA_WITH_CUDA needs nvcc: compile this file as CUDA, with a .cu name or -x cu"
+#endif
+
+namespace lamina::inline LAMINA_ISA::detail::cuda {
+
+inline constexpr int block_threads = 256;
+inline constexpr Index max_blocks = (Index{1} << 31) - 1;
+
+#if defined(__CUDACC__)
+
+template <class Functor>
+__global__ void run_each(Index count, Functor functor) {
+  const Index i = Index{blockIdx.x} * block_threads + Index{threadIdx.x};
+  if (i < count) functor(i);
+}
+
+template <class Functor>
+void launch_each(cudaStream_t stream, Index count, const Functor& functor) {
+  const auto blocks = static_cast<unsigned>((count - 1) / block_threads + 1);
+  run_each<<<blocks, block_threads, 0, stream>>>(count, functor);
+}
+
+template <class Kernel>
+__global__ void run_block(Kernel kernel) {
+  extern __shared__ double shared[];
+  kernel(Index{blockIdx.x}, static_cast<int>(threadIdx.x), shared);
+}
+
+template <class Kernel>
+void launch_blocks(cudaStream_t stream, Index blocks, int threads, std::size_t shared_bytes,
+                   const Kernel& kernel) {
+  run_block<<<static_cast<unsigned>(blocks), static_cast<unsigned>(threads), shared_bytes,
+              stream>>>(kernel);
+}
+
+#else
+
+using emulator::launch_blocks;
+using emulator::launch_each;
+
+#endif
+
+// Queues a kernel that calls functor(i) for each i below `count`, each in its own thread.
+template <class Functor>
+void for_each_index(Index count, const Functor& functor) {
+  if (count == 0) return;
+  if (count > max_blocks * block_threads) fail("a kernel cannot have ", count, " threads");
+  const RuntimeLock runtime;
+  launch_each(runtime->stream, count, functor);
+  check(cudaGetLastError(), "starting a kernel");
+}
+
+// Queues a kernel that calls kernel(block, thread, shared memory) in each of the `block_threads`
+// threads of each block.
+template <class Kernel>
+void for_each_block(Index blocks, std::size_t shared_bytes, const Kernel& kernel) {
+  if (blocks == 0) return;
+  if (blocks > max_blocks) fail("a kernel cannot have ", blocks, " blocks");
+  const RuntimeLock runtime;
+  launch_blocks(runtime->stream, blocks, block_threads, shared_bytes, kernel);
+  check(cudaGetLastError(), "starting a kernel");
+}
+
+}  // namespace lamina::inline LAMINA_ISA::detail::cuda
+
+#endif  // LAMINA_BACKEND_CUDA_LAUNCH_HPP
+
+namespace lamina::inline LAMINA_ISA::detail {
+namespace cuda {
+
+// Holds a copy of an array element in a register. Unless the array is const, the destructor stores
+// the copy back, which for a temporary happens at the end of the expression.
+template <concepts::ViewElement T>
+struct Operand {
+  LAMINA_DEVICE explicit Operand(T* element) : address(element), value(*element) {}
+  LAMINA_DEVICE ~Operand() {
+    if constexpr (!std::is_const_v<T>) *address = value;
+  }
+  Operand(const Operand&) = delete;
+  Operand& operator=(const Operand&) = delete;
+
+  LAMINA_DEVICE std::remove_const_t<T>& operator*() { return value; }
+
+  T* address;
+  std::remove_const_t<T> value;
+};
+
+template <std::size_t I, concepts::ViewElement T>
+struct Array {
+  T* data;
+};
+
+// A tuple of array pointers. A kernel's arguments must be trivially copyable, and std::tuple is
+// not.
+template <class Indices, concepts::ViewElement... T>
+struct IndexedArrays;
+template <std::size_t... I, concepts::ViewElement... T>
+struct IndexedArrays<std::index_sequence<I...>, T...> : Array<I, T>... {
+  explicit IndexedArrays(T*... arrays) : Array<I, T>{arrays}... {}
+
+  // Calls the functor with the element at `offset` of each array, and returns its result.
+  template <class Functor>
+  LAMINA_DEVICE auto call(const Functor& functor, Index offset) const {
+    return functor(*Operand<T>{Array<I, T>::data + offset}...);
+  }
+
+  // Returns the reducer's state for the element at `offset` of each array.
+  template <class R>
+  LAMINA_DEVICE auto take(const R& reducer, Index position, Index offset) const {
+    return reducer.take(position, Array<I, T>::data[offset]...);
+  }
+};
+template <concepts::ViewElement... T>
+using Arrays = IndexedArrays<std::index_sequence_for<T...>, T...>;
+
+template <class Functor, class Operands>
+struct EachElement {
+  Functor functor;
+  Operands arrays;
+
+  LAMINA_DEVICE void operator()(Index i) const { arrays.call(functor, i); }
+};
+
+}  // namespace cuda
+
+template <>
+struct Elementwise<Cuda> {
+  template <class Functor, concepts::ViewElement... T>
+  static void apply(Queue<Cuda> /*queue*/, Index count, const Functor& functor, T*... arrays) {
+    using Operands = cuda::Arrays<T...>;
+    cuda::for_each_index(count, cuda::EachElement<Functor, Operands>{functor, Operands{arrays...}});
+  }
+};
+
+template <>
+struct Positionwise<Cuda> {
+  template <std::invocable<Index> Functor>
+  static void apply(Queue<Cuda> /*queue*/, Index count, const Functor& functor) {
+    cuda::for_each_index(count, functor);
+  }
+};
+
+}  // namespace lamina::inline LAMINA_ISA::detail
+
+#endif  // LAMINA_BACKEND_CUDA_ELEMENTWISE_HPP
+
+// ---- lamina/backend/cuda/reduce_slices.hpp ----
+#ifndef LAMINA_BACKEND_CUDA_REDUCE_SLICES_HPP
+#define LAMINA_BACKEND_CUDA_REDUCE_SLICES_HPP
+
+// Implements the kernel behind every reduction on the GPU, including softmax, the norms and the
+// losses. Thrust's reductions are not used, because they allocate memory and wait for the GPU.
+//
+// A tensor is viewed as [outer][length][inner], and each of its outer * inner slices along the
+// middle axis is reduced to one state. The caller passes `reduce_slices` a job, which says what to
+// compute. The kernel uses no atomics, so the order of a sum depends only on the shape, and results
+// repeat exactly.
+
+#include <algorithm>
+#include <bit>
+#include <concepts>
+#include <cstddef>
+
+namespace lamina::inline LAMINA_ISA::detail::cuda {
+
+// Locates one element of a reduction.
+struct ElementIndex {
+  Index slice;
+  // `position` is the element's index within its slice.
+  Index position;
+  // `offset` is the element's index in the whole array.
+  Index offset;
+};
+
+// A job defines a reduction through a `State` type and four functions:
+// - start() returns the state of no elements.
+// - take(element) returns the state of one element.
+// - merge(a, b) combines two states.
+// - finish(slice, state) is called once for each slice, with its final state, to store the result.
+template <class J>
+concept ReductionJob = requires(const J& job, typename J::State state, ElementIndex element) {
+  { job.start() } -> std::same_as<typename J::State>;
+  { job.take(element) } -> std::same_as<typename J::State>;
+  { job.merge(state, state) } -> std::same_as<typename J::State>;
+  job.finish(element.slice, state);
+};
+
+// A job may also have write(element, state), which the same kernel then calls for every element
+// with its slice's final state. Softmax writes its output in this way.
+template <class J>
+concept WritesElements = requires(const J& job, typename J::State state, ElementIndex element) {
+  job.write(element, state);
+};
+
+// The kernel. A block works on one or more slices, with `threads_per_slice` threads for each. If
+// there are too few slices to fill the GPU, each is divided among `splits` blocks, which write
+// their states to `partials` for a second launch to merge.
+template <ReductionJob J>
+struct ReduceSlices {
+  using State = typename J::State;
+
+  J job;
+  AxisSlices slices;
+  int threads_per_slice;
+  Index splits;
+  State* partials;
+
+  LAMINA_DEVICE void operator()(Index block, int thread, void* shared) const {
+    // Adjacent threads should read adjacent memory. They take adjacent slices if the slices are
+    // strided, and adjacent elements of one slice if they are contiguous.
+    const int slices_per_block = block_threads / threads_per_slice;
+    const bool strided = slices.inner > 1;
+    const int slice_thread = strided ? thread / slices_per_block : thread % threads_per_slice;
+    const Index slice = block / splits * slices_per_block +
+                        (strided ? thread % slices_per_block : thread / threads_per_slice);
+    const Index first = slice / slices.inner * slices.length * slices.inner + slice % slices.inner;
+    // A thread beyond the last slice has no elements, but must still reach the barriers.
+    const bool has_slice = slice < slices.outer * slices.inner;
+    const Range range = share_of(has_slice ? slices.length : 0, block % splits, splits);
+
+    State state = job.start();
+    for (Index i = range.begin + slice_thread; i < range.end; i += threads_per_slice) {
+      state = job.merge(state, job.take({slice, i, first + i * slices.inner}));
+    }
+    if (threads_per_slice > 1)
+      state = merge_in_block(state, static_cast<State*>(shared) + thread, slice_thread,
+                             strided ? slices_per_block : 1);
+
+    if (has_slice && slice_thread == 0) {
+      if (splits > 1) {
+        partials[slice * splits + block % splits] = state;
+      } else {
+        job.finish(slice, state);
+      }
+    }
+    if constexpr (WritesElements<J>) {
+      for (Index i = range.begin + slice_thread; i < range.end; i += threads_per_slice) {
+        job.write({slice, i, first + i * slices.inner}, state);
+      }
+    }
+  }
+
+  // Merges the states of a slice's threads in a tree, and returns the result to each of them.
+  // `slot` is this thread's place in shared memory, and the slice's places are `step` apart.
+  LAMINA_DEVICE State merge_in_block(State state, State* slot, int slice_thread, int step) const {
+    *slot = state;
+    for (int half = threads_per_slice / 2; half > 0; half /= 2) {
+      __syncthreads();
+      if (slice_thread < half) *slot = job.merge(*slot, slot[half * step]);
+    }
+    __syncthreads();
+    return slot[-slice_thread * step];
+  }
+};
+
+// The job of the second launch, which merges the partial states of slices that were split.
+template <ReductionJob J>
+struct MergePartials {
+  using State = typename J::State;
+
+  J job;
+  const State* partials;
+
+  LAMINA_DEVICE State start() const { return job.start(); }
+  LAMINA_DEVICE State take(ElementIndex element) const { return partials[element.offset]; }
+  LAMINA_DEVICE State merge(State a, State b) const { return job.merge(a, b); }
+  LAMINA_DEVICE void finish(Index slice, State state) const { job.finish(slice, state); }
+};
+
+// With fewer elements than this for each thread, more threads would not repay the extra barriers.
+inline constexpr Index min_elements_per_thread = 8;
+
+// Returns how many threads of a block work on each slice, which is a power of two. For strided
+// slices it leaves room for up to a warp of adjacent slices in the block.
+inline int threads_per_slice_for(AxisSlices slices) {
+  constexpr Index warp = 32;
+  const auto adjacent = std::bit_ceil(to_size((std::min)(slices.inner, warp)));
+  const auto useful = std::bit_ceil(to_size(divide_up(slices.length, min_elements_per_thread)));
+  return static_cast<int>((std::min)(useful, block_threads / adjacent));
+}
+
+inline Index blocks_for(AxisSlices slices) {
+  return divide_up(slices.outer * slices.inner, block_threads / threads_per_slice_for(slices));
+}
+
+template <ReductionJob J>
+void launch_reduction(AxisSlices slices, const J& job, Index splits, typename J::State* partials) {
+  for_each_block(blocks_for(slices) * splits, block_threads * sizeof(typename J::State),
+                 ReduceSlices<J>{job, slices, threads_per_slice_for(slices), splits, partials});
+}
+
+// Queues the reduction of every slice. Slices are never split for a job with `write`, since that
+// needs the final state in the same launch.
+template <ReductionJob J>
+void reduce_slices(AxisSlices slices, const J& job) {
+  using State = typename J::State;
+  static_assert(alignof(State) <= alignof(double));
+  const Index count = slices.outer * slices.inner;
+  if (count == 0) return;
+  if constexpr (WritesElements<J>) {
+    launch_reduction(slices, job, 1, nullptr);
+  } else {
+    constexpr Index enough_blocks = 512;
+    const Index splits = (std::max)(
+        Index{1},
+        (std::min)({enough_blocks / blocks_for(slices),
+                    slices.length / (threads_per_slice_for(slices) * min_elements_per_thread),
+                    static_cast<Index>(scratch_bytes / sizeof(State)) / count}));
+    const RuntimeLock runtime;
+    auto* partials = reinterpret_cast<State*>(runtime->partial_sums());
+    launch_reduction(slices, job, splits, partials);
+    if (splits > 1) {
+      launch_reduction({.outer = count, .length = splits}, MergePartials<J>{job, partials}, 1,
+                       nullptr);
+    }
+  }
+}
+
+// A base class that supplies `start` and `merge` to a job whose state is a sum.
+template <class S>
+struct Summing {
+  using State = S;
+
+  LAMINA_DEVICE State start() const { return {}; }
+  LAMINA_DEVICE State merge(State a, State b) const { return a + b; }
+};
+
+// A state for `Summing` that holds two sums, such as those of the values and of their squares.
+struct TwoSums {
+  double first = 0;
+  double second = 0;
+
+  LAMINA_DEVICE TwoSums operator+(TwoSums other) const {
+    return {first + other.first, second + other.second};
+  }
+};
+
+}  // namespace lamina::inline LAMINA_ISA::detail::cuda
+
+#endif  // LAMINA_BACKEND_CUDA_REDUCE_SLICES_HPP
+
+namespace lamina::inline LAMINA_ISA::detail {
+namespace cuda {
+
+// Adapts a `Reducer` (backend/reduction.hpp), which both devices share, to a job for
+// `reduce_slices`.
+template <class R, class Operands>
+struct RunReducer {
+  using State = typename R::State;
+
+  R reducer;
+  Operands arrays;
+  Index length;
+  typename R::Result* results;
+
+  LAMINA_DEVICE State start() const { return reducer.start(); }
+  LAMINA_DEVICE State take(ElementIndex element) const {
+    return arrays.take(reducer, element.position, element.offset);
+  }
+  LAMINA_DEVICE State merge(State a, State b) const { return reducer.merge(a, b); }
+  LAMINA_DEVICE void finish(Index slice, State state) const {
+    results[slice] = reducer.finish(state, length);
+  }
+};
+
+// A job that adds up what an elementwise functor returns, and stores the sum in a `Score`.
+template <class Meaning, class Functor, class Operands>
+struct SumResults : Summing<double> {
+  Functor functor;
+  Operands arrays;
+  Index count;
+  Score* score;
+
+  LAMINA_DEVICE double take(ElementIndex element) const {
+    return arrays.call(functor, element.offset);
+  }
+  LAMINA_DEVICE void finish(Index /*slice*/, double sum) const {
+    Meaning::write(*score, sum, count);
+  }
+};
+
+}  // namespace cuda
+
+template <>
+struct Reduction<Cuda> {
+  template <class R, concepts::Element... T>
+    requires Reducer<R, T...>
+  static void along(Queue<Cuda> /*queue*/, AxisSlices slices, const R& reducer,
+                    typename R::Result* results, const T*... arrays) {
+    using Operands = cuda::Arrays<const T...>;
+    cuda::reduce_slices(slices, cuda::RunReducer<R, Operands>{reducer, Operands{arrays...},
+                                                              slices.length, results});
+  }
+
+  template <class R, concepts::Element... T>
+    requires Reducer<R, T...>
+  static typename R::Result whole(Queue<Cuda> queue, Index count, const R& reducer,
+                                  const T*... arrays) {
+    using Result = typename R::Result;
+    return Queue<Cuda>::fetch<Result>(
+        [&](Result* result) { along(queue, {.length = count}, reducer, result, arrays...); });
+  }
+};
+
+template <>
+struct Summation<Cuda> {
+  template <class Meaning = AsLoss, class Functor, concepts::ViewElement... T>
+  static void sum_of(Queue<Cuda> /*queue*/, Index count, const Functor& functor, Score* score,
+                     T*... arrays) {
+    using Operands = cuda::Arrays<T...>;
+    cuda::reduce_slices({.length = count}, cuda::SumResults<Meaning, Functor, Operands>{
+                                               {}, functor, Operands{arrays...}, count, score});
+  }
+};
+
+}  // namespace lamina::inline LAMINA_ISA::detail
+
+#endif  // LAMINA_BACKEND_CUDA_REDUCTION_HPP
+
+namespace lamina::inline LAMINA_ISA::detail {
+namespace cuda {
+
+// Converts an extent to the int that cuBLAS takes, or throws if it is too large.
+inline int blas_size(Index size) {
+  if (size > (std::numeric_limits<int>::max)()) fail("cuBLAS cannot take an extent of ", size);
+  return static_cast<int>(size);
+}
+
+// The operation and leading dimension that describe a matrix's transpose to cuBLAS. cuBLAS is
+// column-major, so it already sees a row-major matrix as its transpose.
+struct Transposed {
+  cublasOperation_t operation;
+  int leading;
+
+  template <concepts::ViewElement T>
+  static Transposed of(const Matrix<T>& m) {
+    // The stride of an axis with one element may be anything, but cuBLAS still checks it, so it is
+    // raised to a valid value.
+    const bool by_rows = m.column_stride == 1 && (m.rows == 1 || m.row_stride >= m.columns);
+    if (by_rows) return {CUBLAS_OP_N, blas_size((std::max)(m.row_stride, m.columns))};
+    return {CUBLAS_OP_T, blas_size((std::max)(m.column_stride, m.rows))};
+  }
+};
+
+template <concepts::Scalar T>
+cublasComputeType_t compute_type(Precision precision) {
+  if (std::same_as<T, double>) return CUBLAS_COMPUTE_64F;
+  if (precision == Precision::full) return CUBLAS_COMPUTE_32F;
+  return precision == Precision::tf32 ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F_FAST_16BF;
+}
+
+template <concepts::Scalar T>
+inline constexpr cudaDataType blas_type = std::same_as<T, double> ? CUDA_R_64F : CUDA_R_32F;
+
+// Computes c = a b, or c += a b if `accumulate` is set. For column-major cuBLAS that is c^T = b^T
+// a^T.
+template <concepts::Scalar T>
+void gemm(Precision precision, const Matrix<const T>& a, const Matrix<const T>& b,
+          const Matrix<T>& c, bool accumulate) {
+  constexpr cudaDataType type = blas_type<T>;
+  const Transposed left = Transposed::of(b);
+  const Transposed right = Transposed::of(a);
+  const T alpha = 1;
+  const T beta = accumulate ? 1 : 0;
+  const RuntimeLock runtime;
+  check(cublasGemmEx(runtime->blas, left.operation, right.operation, blas_size(c.columns),
+                     blas_size(c.rows), blas_size(a.columns), &alpha, b.data, type, left.leading,
+                     a.data, type, right.leading, &beta, c.data, type,
+                     blas_size((std::max)(c.row_stride, c.columns)), compute_type<T>(precision),
+                     CUBLAS_GEMM_DEFAULT),
+        "cublasGemmEx");
+}
+
+// This gives the number of GEMMs in a batch, and the distances between their matrices, which cuBLAS
+// does not allow to be zero.
+struct GemmBatch {
+  Index count = 1;
+  Index a_stride = 0;
+  Index b_stride = 0;
+  Index c_stride = 0;
+};
+
+// Computes c = factor a b, or adds that to c, for each GEMM of a batch. No matrix may be empty.
+template <concepts::Scalar T>
+void batched_gemm(Precision precision, const GemmBatch& batch, T factor, const Matrix<const T>& a,
+                  const Matrix<const T>& b, const Matrix<T>& c, bool accumulate) {
+  const Transposed of_a = Transposed::of(a);
+  const Transposed of_b = Transposed::of(b);
+  const T beta = accumulate ? 1 : 0;
+  const RuntimeLock runtime;
+  check(cublasGemmStridedBatchedEx(
+            runtime->blas, of_b.operation, of_a.operation, blas_size(c.columns), blas_size(c.rows),
+            blas_size(a.columns), &factor, b.data, blas_type<T>, of_b.leading, batch.b_stride,
+            a.data, blas_type<T>, of_a.leading, batch.a_stride, &beta, c.data, blas_type<T>,
+            blas_size((std::max)(c.row_stride, c.columns)), batch.c_stride, blas_size(batch.count),
+            compute_type<T>(precision), CUBLAS_GEMM_DEFAULT),
+        "cublasGemmStridedBatchedEx");
+}
+
+// Computes c = factor a b for `count` sets of matrices that follow one another with no gaps.
+template <concepts::Scalar T>
+void batched_gemm(Precision precision, Index count, T factor, const Matrix<const T>& a,
+                  const Matrix<const T>& b, T* c) {
+  const GemmBatch batch{count, a.rows * a.columns, b.rows * b.columns, a.rows * b.columns};
+  batched_gemm(precision, batch, factor, a, b, Matrix<T>{c, a.rows, b.columns}, false);
+}
+
+// Computes c = activation(c + bias). If `written` is false, c is taken to be zero and is not read.
+template <concepts::Scalar T>
+struct ApplyEpilogue {
+  Matrix<T> c;
+  Epilogue<T> epilogue;
+  bool written;
+
+  LAMINA_DEVICE void operator()(Index i) const {
+    const Index column = i % c.columns;
+    T& element = c.data[i / c.columns * c.row_stride + column];
+    const T bias = epilogue.bias != nullptr ? epilogue.bias[column] : T(0);
+    element = activate(epilogue.activation, (written ? element : T(0)) + bias);
+  }
+};
+
+// A job for `reduce_slices` that adds the sum of each column of `a` to `sums`. A slice is one
+// column.
+template <concepts::Scalar T>
+struct AddRows : Summing<double> {
+  Matrix<const T> a;
+  T* sums;
+
+  LAMINA_DEVICE double take(ElementIndex element) const {
+    return a.data[element.position * a.row_stride + element.slice];
+  }
+  LAMINA_DEVICE void finish(Index column, double sum) const { sums[column] += static_cast<T>(sum); }
+};
+
+template <concepts::Scalar T>
+struct Transpose {
+  const T* in;
+  T* out;
+  Index rows;
+  Index columns;
+
+  LAMINA_DEVICE void operator()(Index i) const {
+    const Index within = i % (rows * columns);
+    out[i] = in[i - within + within % rows * columns + within / rows];
+  }
+};
+
+}  // namespace cuda
+
+template <concepts::Scalar T>
+struct MatrixKernels<Cuda, T> {
+  static std::size_t workspace(Queue<Cuda> queue) { return queue.workspace.used(); }
+
+  static void gemm(Queue<Cuda> queue, const Matrix<const T>& a, const Matrix<const T>& b,
+                   const Matrix<T>& c, const Epilogue<T>& epilogue) {
+    if (c.rows == 0 || c.columns == 0) return;
+    const bool empty = a.columns == 0;
+    if (!empty) cuda::gemm(queue.precision, a, b, c, epilogue.accumulate);
+    if (empty || epilogue.bias != nullptr || epilogue.activation != Activation::none) {
+      cuda::for_each_index(c.rows * c.columns,
+                           cuda::ApplyEpilogue<T>{c, epilogue, !empty || epilogue.accumulate});
+    }
+  }
+
+  static void add_rows(Queue<Cuda> /*queue*/, const Matrix<const T>& a, T* sums) {
+    cuda::reduce_slices({.length = a.rows, .inner = a.columns}, cuda::AddRows<T>{{}, a, sums});
+  }
+
+  static void undo_activation(Queue<Cuda> queue, Activation activation, const T* y,
+                              const Matrix<const T>& dy, T* dz, T* sums) {
+    for_each(queue, dy.rows * dy.columns, ActivationGradient{activation}, dz, y, dy.data);
+    if (sums != nullptr) add_rows(queue, {dz, dy.rows, dy.columns}, sums);
+  }
+
+  static void transpose(Queue<Cuda> /*queue*/, const T* in, T* out, Index count, Index rows,
+                        Index columns) {
+    cuda::for_each_index(count * rows * columns, cuda::Transpose<T>{in, out, rows, columns});
+  }
+};
+
+}  // namespace lamina::inline LAMINA_ISA::detail
+
+#endif  // LAMINA_BACKEND_CUDA_MATRIX_KERNELS_HPP
+
+// ---- lamina/backend/cuda/strided_formulas.hpp ----
+#ifndef LAMINA_BACKEND_CUDA_STRIDED_FORMULAS_HPP
+#define LAMINA_BACKEND_CUDA_STRIDED_FORMULAS_HPP
+
+// Evaluates an `Expression` on the GPU. Each thread interprets the whole program for one element,
+// so a formula is one kernel however many steps it has. All threads run the same instruction, so
+// they never diverge. The program and its inputs are the kernel's arguments, and need no memory.
+
+#include <algorithm>
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <type_traits>
+
+namespace lamina::inline LAMINA_ISA::detail::cuda {
+
+// This is a position in a nest of loops. Finding it takes divisions, so all operands share it.
+class LoopPosition {
+ public:
+  LAMINA_DEVICE LoopPosition(const LoopNest& loop, Index position) : rank_(to_size(loop.rank)) {
+    for (std::size_t axis = rank_; axis-- > 1; position /= loop.extents[axis]) {
+      coordinates_[axis] = position % loop.extents[axis];
+    }
+    coordinates_[0] = position;
+  }
+
+  LAMINA_DEVICE Index offset_by(const Index* strides) const {
+    Index offset = 0;
+    for (std::size_t axis = 0; axis < rank_; ++axis) offset += coordinates_[axis] * strides[axis];
+    return offset;
+  }
+  LAMINA_DEVICE Index offset_in(const StridedArray& array) const {
+    return array.offset + offset_by(array.strides.data());
+  }
+
+ private:
+  std::size_t rank_;
+  std::array<Index, max_axes> coordinates_;
+};
+
+// Returns the result of the step `op` on real numbers, which must be `First` or come after it.
+template <concepts::Scalar T, ElementOp First = ElementOp::negate>
+LAMINA_DEVICE T real_result(ElementOp op, T a, T b) {
+  if constexpr (First < ElementOp::not_equal) {
+    constexpr auto next = static_cast<ElementOp>(static_cast<int>(First) + 1);
+    if (op != First) return real_result<T, next>(op, a, b);
+  }
+  if constexpr (count_operands(First) == 1) {
+    return unary_result<First>(a);
+  } else {
+    return binary_result<First>(a, b);
+  }
+}
+
+// This is a copy of an expression that a kernel can take as an argument. Its arrays hold plain
+// numbers, because g++ 12 cannot find the padding after an array of structs for the emulator.
+template <concepts::Scalar T>
+struct DeviceExpression {
+  // A slot uses one of these two, as `is_held_as_real` says.
+  struct Value {
+    T real;
+    std::int64_t integer;
+  };
+
+  explicit DeviceExpression(const Expression& expression)
+      : loop(expression.loop),
+        type(expression.program->type),
+        load_count(expression.program->load_count),
+        constant_count(expression.program->constant_count),
+        instruction_count(expression.program->instruction_count),
+        result(expression.program->result_slot()) {
+    const ElementProgram& program = *expression.program;
+    for (std::size_t i = 0; i < load_count; ++i) {
+      const std::size_t input = load_inputs[i] = program.loads[i].input;
+      const StridedArray& array = expression.inputs[input];
+      load_types[i] = program.loads[i].type;
+      data[input] = array.data;
+      data_types[input] = array.type;
+      offsets[input] = array.offset;
+      std::copy(array.strides.begin(), array.strides.end(), &strides[input * max_axes]);
+    }
+    for (std::size_t i = 0; i < constant_count; ++i) {
+      reals[i] = static_cast<T>(program.constants[i].real);
+      integers[i] = program.constants[i].integer;
+    }
+    for (std::size_t i = 0; i < instruction_count; ++i) {
+      const auto [op, result_type, operand_type, operands, slot] = program.instructions[i];
+      ops[i] = op;
+      types[i] = result_type;
+      operand_types[i] = operand_type;
+      std::copy(operands.begin(), operands.end(), &slots_of[4 * i]);
+      slots_of[4 * i + 3] = slot;
+    }
+  }
+
+  LAMINA_DEVICE Value evaluate(const LoopPosition& position) const {
+    std::array<Value, ElementProgram::max_slots> slots;
+    for (std::size_t i = 0; i < load_count; ++i) {
+      const std::size_t input = load_inputs[i];
+      const Index offset = offsets[input] + position.offset_by(&strides[input * max_axes]);
+      const StridedArray array{data[input], data_types[input]};
+      slots[i] = is_held_as_real(load_types[i])
+                     ? Value{load_element<T>(array, offset, load_types[i]), 0}
+                     : Value{0, load_element<std::int64_t>(array, offset, load_types[i])};
+    }
+    for (std::size_t i = 0; i < constant_count; ++i) {
+      slots[load_count + i] = Value{reals[i], integers[i]};
+    }
+    for (std::size_t i = 0; i < instruction_count; ++i) {
+      slots[slots_of[4 * i + 3]] = execute(i, slots.data());
+    }
+    return slots[result];
+  }
+
+  LAMINA_DEVICE Value execute(std::size_t i, const Value* slots) const {
+    const Value& a = slots[slots_of[4 * i]];
+    const Value& b = slots[slots_of[4 * i + 1]];
+    if (ops[i] == ElementOp::where) return a.real > 0 ? b : slots[slots_of[4 * i + 2]];
+    if (!is_held_as_real(operand_types[i])) {
+      return as_type(types[i], integer_result(ops[i], a.integer, b.integer));
+    }
+    if (ops[i] == ElementOp::cast) return as_type(types[i], a.real);
+    return Value{real_result(ops[i], a.real, b.real), 0};
+  }
+
+  template <SlotValue From>
+  LAMINA_DEVICE static Value as_type(ElementType to, From x) {
+    if (is_held_as_real(to)) return Value{converted<T>(to, x), 0};
+    return Value{0, converted<std::int64_t>(to, x)};
+  }
+
+  LoopNest loop;
+  ElementType type;
+  std::size_t load_count;
+  std::size_t constant_count;
+  std::size_t instruction_count;
+  std::size_t result;
+
+  std::array<void*, max_formula_inputs> data{};
+  std::array<DType, max_formula_inputs> data_types{};
+  std::array<Index, max_formula_inputs> offsets{};
+  std::array<Index, max_formula_inputs * max_axes> strides{};
+
+  std::array<std::uint8_t, max_formula_steps> load_inputs{};
+  std::array<ElementType, max_formula_steps> load_types{};
+  std::array<T, max_formula_steps> reals{};
+  std::array<std::int64_t, max_formula_steps> integers{};
+
+  std::array<ElementOp, max_formula_steps> ops{};
+  std::array<ElementType, max_formula_steps> types{};
+  std::array<ElementType, max_formula_steps> operand_types{};
+  // Each instruction has the slots of three operands, and then that of its result.
+  std::array<std::uint8_t, 4 * max_formula_steps> slots_of{};
+};
+
+template <concepts::Scalar T>
+struct MapExpression {
+  DeviceExpression<T> expression;
+  StridedArray out;
+
+  LAMINA_DEVICE void operator()(Index i) const {
+    const LoopPosition position{expression.loop, i};
+    const auto value = expression.evaluate(position);
+    const Index offset = position.offset_in(out);
+    const ElementType type = expression.type;
+    if (type == ElementType::real) {
+      static_cast<T*>(out.data)[offset] = value.real;
+    } else if (type == ElementType::boolean) {
+      static_cast<std::uint8_t*>(out.data)[offset] = truth<std::uint8_t>(value.real > 0);
+    } else {
+      store_integer(out.data, offset, type, value.integer);
+    }
+  }
+};
+
+// A job for `reduce_slices` that reduces an expression. `Total` is double or a 64-bit integer.
+template <concepts::Scalar T, SlotValue Total>
+struct ReduceExpression {
+  using State = Reduced<Total>;
+
+  DeviceExpression<T> expression;
+  ReductionOp op;
+  void* out;
+
+  LAMINA_DEVICE State start() const { return State::start(op); }
+  LAMINA_DEVICE State take(ElementIndex element) const {
+    const auto value = expression.evaluate(LoopPosition{expression.loop, element.offset});
+    if constexpr (std::is_integral_v<Total>) {
+      return State{value.integer, element.position};
+    } else {
+      return State{value.real, element.position};
+    }
+  }
+  LAMINA_DEVICE State merge(State a, State b) const { return a.merge(op, b); }
+  LAMINA_DEVICE void finish(Index slice, State state) const {
+    state.template store<T>(op, out, slice);
+  }
+};
+
+}  // namespace lamina::inline LAMINA_ISA::detail::cuda
+
+#endif  // LAMINA_BACKEND_CUDA_STRIDED_FORMULAS_HPP
+
+namespace lamina::inline LAMINA_ISA::detail {
+namespace cuda {
+
+// Computes cumulative sums. Either a thread does a whole slice, or the threads of a block each do
+// a part of one, after they have shared the totals of their parts.
+template <SlotValue V>
+struct CumulativeSums {
+  using Total = std::conditional_t<std::integral<V>, std::uint64_t, double>;
+
+  AxisSlices slices;
+  const V* in;
+  V* out;
+
+  LAMINA_DEVICE void operator()(Index slice) const { write(slice, {0, slices.length}, 0); }
+
+  LAMINA_DEVICE void operator()(Index slice, int thread, void* shared) const {
+    auto* totals = static_cast<Total*>(shared);
+    const Range mine = share_of(slices.length, thread, block_threads);
+    Total total = 0;
+    for (Index i = mine.begin; i < mine.end; ++i) total += static_cast<Total>(in[offset(slice, i)]);
+    totals[thread] = total;
+    __syncthreads();
+    Total before = 0;
+    for (int other = 0; other < thread; ++other) before += totals[other];
+    write(slice, mine, before);
+  }
+
+  LAMINA_DEVICE Index offset(Index slice, Index i) const {
+    return (slice / slices.inner * slices.length + i) * slices.inner + slice % slices.inner;
+  }
+
+  LAMINA_DEVICE void write(Index slice, Range range, Total total) const {
+    Index at = offset(slice, range.begin);
+    for (Index i = range.begin; i < range.end; ++i, at += slices.inner) {
+      total += static_cast<Total>(in[at]);
+      out[at] = static_cast<V>(total);
+    }
+  }
+
+  void launch() const {
+    const Index count = slices.outer * slices.inner;
+    if (slices.length >= 4 * block_threads) {
+      for_each_block(count, block_threads * sizeof(Total), *this);
+    } else if (slices.length > 0) {
+      for_each_index(count, *this);
+    }
+  }
+};
+
+// Gathers with one thread for each element, or scatters. In a scatter, each element of the table
+// belongs to one thread, which adds its terms in order. That thread visits every position along the
+// axes that can lead to the same element, and takes the indices that have its own remainder when
+// they are divided by `classes`.
+template <concepts::Element V>
+struct IndexedCopy {
+  IndexedOperands operands;
+  Index index_stride;
+  // Each axis has its extent in one of these two, and an extent of 1 in the other.
+  LoopNest parallel;
+  LoopNest serial;
+  // This is zero for a gather.
+  Index classes = 0;
+
+  IndexedCopy(const IndexedOperands& given, bool adds)
+      : operands(given),
+        index_stride(std::exchange(operands.table.strides[to_size(given.axis)], 0)),
+        parallel(given.loop),
+        serial(given.loop) {
+    for (std::size_t axis = 0; axis < to_size(given.loop.rank); ++axis) {
+      (adds && operands.table.strides[axis] == 0 ? parallel : serial).extents[axis] = 1;
+    }
+    constexpr Index enough_threads = Index{1} << 16;
+    const Index most = (std::min)(given.length, count_positions(serial));
+    if (adds) classes = (std::min)(most, divide_up(enough_threads, count_positions(parallel)));
+  }
+
+  LAMINA_DEVICE void operator()(Index thread) const {
+    const Index positions = count_positions(parallel);
+    const LoopPosition mine{parallel, thread % positions};
+    auto* table = static_cast<V*>(operands.table.data) + mine.offset_in(operands.table);
+    const auto* indices =
+        static_cast<const std::int64_t*>(operands.indices.data) + mine.offset_in(operands.indices);
+    auto* listed = static_cast<V*>(operands.listed.data) + mine.offset_in(operands.listed);
+    if (classes == 0) {
+      *listed = is_valid(*indices) ? table[*indices * index_stride] : V{0};
+      return;
+    }
+    const Index count = count_positions(serial);
+    for (Index i = 0; i < count; ++i) {
+      const std::int64_t index = indices[offset_at(serial, i, operands.indices.strides)];
+      if (!is_valid(index) || index % classes != thread / positions) continue;
+      add_wrapping(table[index * index_stride],
+                   listed[offset_at(serial, i, operands.listed.strides)]);
+    }
+  }
+
+  LAMINA_DEVICE bool is_valid(std::int64_t index) const {
+    return index >= 0 && index < operands.length;
+  }
+
+  static void launch(const IndexedOperands& given, bool adds) {
+    if (count_positions(given.loop) == 0) return;
+    const IndexedCopy kernel{given, adds};
+    for_each_index(count_positions(kernel.parallel) * (adds ? kernel.classes : 1), kernel);
+  }
+};
+
+template <concepts::Scalar T>
+void copy_by_index(const IndexedOperands& operands, bool adds) {
+  auto launch = IndexedCopy<T>::launch;
+  if (operands.table.type == DType::i64) launch = IndexedCopy<std::int64_t>::launch;
+  if (operands.table.type == DType::i32) launch = IndexedCopy<std::int32_t>::launch;
+  if (operands.table.type == DType::u8) launch = IndexedCopy<std::uint8_t>::launch;
+  launch(operands, adds);
+}
+
+// Computes a stack of GEMMs with one thread for each element of the results. It is for the cases
+// that cuBLAS cannot do, or would need many tiny calls for.
+template <concepts::Scalar T>
+struct DirectGemms {
+  StackedGemm<T> p;
+
+  LAMINA_DEVICE void operator()(Index i) const {
+    const Index column = i % p.c.columns;
+    const Index row = i / p.c.columns % p.c.rows;
+    const Index position = i / p.c.columns / p.c.rows;
+    const Index a = offset_at(p.stack, position, p.a_strides) + row * p.a.row_stride;
+    const Index b = offset_at(p.stack, position, p.b_strides) + column * p.b.column_stride;
+    T sum = 0;
+    for (Index k = 0; k < p.a.columns; ++k) {
+      sum += p.a.data[a + k * p.a.column_stride] * p.b.data[b + k * p.b.row_stride];
+    }
+    T& result = p.c.data[offset_at(p.stack, position, p.c_strides) + row * p.c.row_stride + column];
+    result = p.accumulate ? result + sum : sum;
+  }
+};
+
+// Returns whether cuBLAS can read a matrix, which it cannot if its rows or its columns overlap.
+template <concepts::ViewElement T>
+bool suits_blas(const Matrix<T>& given) {
+  const Matrix<T> m = with_usual_strides(given);
+  return (m.column_stride == 1 && m.row_stride >= m.columns) ||
+         (m.row_stride == 1 && m.column_stride >= m.rows);
+}
+
+// Runs a stack of GEMMs. cuBLAS does the longest axis of the stack along which all three matrices
+// move forwards, and is called once for each position along the other axes.
+template <concepts::Scalar T>
+void stacked_gemm(Precision precision, const StackedGemm<T>& p) {
+  const Index size = p.c.rows * p.c.columns;
+  if (size * count_positions(p.stack) == 0) return;
+  GemmBatch batch;
+  LoopNest calls = p.stack;
+  for (std::size_t axis = 0; axis < to_size(p.stack.rank); ++axis) {
+    const GemmBatch along{p.stack.extents[axis], p.a_strides[axis], p.b_strides[axis],
+                          p.c_strides[axis]};
+    if (along.count <= batch.count) continue;
+    if ((std::min)({along.a_stride, along.b_stride, along.c_stride}) <= 0) continue;
+    batch = along;
+    calls = p.stack;
+    calls.extents[axis] = 1;
+  }
+  // A call with fewer multiply-adds than this would take less time than it takes to launch it.
+  constexpr Index least_for_a_call = Index{1} << 22;
+  const Index count = count_positions(calls);
+  const bool tiny_calls = count > 4 && batch.count * size * p.a.columns < least_for_a_call;
+  if (p.a.columns == 0 || tiny_calls || !suits_blas(p.a) || !suits_blas(p.b) || !suits_blas(p.c)) {
+    for_each_index(size * count_positions(p.stack), DirectGemms<T>{p});
+    return;
+  }
+  for (Index i = 0; i < count; ++i) {
+    Matrix<const T> a = with_usual_strides(p.a);
+    Matrix<const T> b = with_usual_strides(p.b);
+    Matrix<T> c = with_usual_strides(p.c);
+    a.data += offset_at(calls, i, p.a_strides);
+    b.data += offset_at(calls, i, p.b_strides);
+    c.data += offset_at(calls, i, p.c_strides);
+    if (batch.count == 1) {
+      gemm(precision, a, b, c, p.accumulate);
+    } else {
+      batched_gemm(precision, batch, T(1), a, b, c, p.accumulate);
+    }
+  }
+}
+
+// Each thread draws one block of the generator, which gives four adjacent numbers of a row.
+template <concepts::Scalar T>
+struct DrawNumbers {
+  RandomLaw law;
+  RandomSource source;
+  Index size;
+  T* out;
+
+  LAMINA_DEVICE void operator()(Index i) const {
+    const Index row = i / divide_up(size, 4);
+    const Index block = i % divide_up(size, 4);
+    const RandomBlock bits = source.stream().block(block, source.first_sample + row);
+    for (Index n = 0; n < 4 && 4 * block + n < size; n += 2) {
+      T u = uniform_number<T>(bits[to_size(n)]);
+      T v = uniform_number<T>(bits[to_size(n + 1)]);
+      if (law == RandomLaw::normal) make_normal(u, v);
+      out[row * size + 4 * block + n] = u;
+      if (4 * block + n + 1 < size) out[row * size + 4 * block + n + 1] = v;
+    }
+  }
+};
+
+}  // namespace cuda
+
+template <concepts::Scalar T>
+struct StridedKernels<Cuda, T> {
+  static std::size_t workspace(Queue<Cuda> queue) { return queue.workspace.used(); }
+
+  static void map(Queue<Cuda> /*queue*/, const Expression& expression, const StridedArray& out) {
+    cuda::for_each_index(count_positions(expression.loop),
+                         cuda::MapExpression<T>{cuda::DeviceExpression<T>{expression}, out});
+  }
+
+  static void reduce(Queue<Cuda> /*queue*/, const Expression& expression, ReductionOp op,
+                     const AxisSlices& slices, void* out) {
+    const cuda::DeviceExpression<T> copy{expression};
+    if (is_held_as_real(expression.program->type)) {
+      cuda::reduce_slices(slices, cuda::ReduceExpression<T, double>{copy, op, out});
+    } else {
+      cuda::reduce_slices(slices, cuda::ReduceExpression<T, std::int64_t>{copy, op, out});
+    }
+  }
+
+  static void cumsum(Queue<Cuda> /*queue*/, const AxisSlices& slices, DType type, const void* in,
+                     void* out) {
+    using Integer = std::int64_t;
+    if (type == DType::i64) {
+      cuda::CumulativeSums<Integer>{slices, static_cast<const Integer*>(in),
+                                    static_cast<Integer*>(out)}
+          .launch();
+    } else {
+      cuda::CumulativeSums<T>{slices, static_cast<const T*>(in), static_cast<T*>(out)}.launch();
+    }
+  }
+
+  static void gather(Queue<Cuda> /*queue*/, const IndexedOperands& operands) {
+    cuda::copy_by_index<T>(operands, false);
+  }
+  static void scatter_add(Queue<Cuda> /*queue*/, const IndexedOperands& operands) {
+    cuda::copy_by_index<T>(operands, true);
+  }
+
+  static void gemm(Queue<Cuda> queue, const StackedGemm<T>& operands) {
+    cuda::stacked_gemm(queue.precision, operands);
+  }
+
+  static void draw(Queue<Cuda> /*queue*/, RandomLaw law, const RandomSource& source, Index samples,
+                   Index size, T* out) {
+    cuda::for_each_index(samples * divide_up(size, 4),
+                         cuda::DrawNumbers<T>{law, source, size, out});
+  }
+};
+
+}  // namespace lamina::inline LAMINA_ISA::detail
+
+#endif  // LAMINA_BACKEND_CUDA_STRIDED_KERNELS_HPP
+
+#endif
+
+// ---- lamina/trace/planning/place.hpp ----
+
+// A Place says where a term's elements are: in which array, from which offset, and with which
+// strides. Views only compute a new Place, so they cost nothing when the plan runs. Offsets and
+// strides count elements, and may depend on the batch size.
+
+#include <cstddef>
+#include <cstdint>
+#include <utility>
+
+// ---- lamina/trace/graph/term.hpp ----
+
+// Defines the graph that traced code is recorded in. Each node, or "term", is one of a few
+// primitives, with its attributes and its extents as run-time data. Nothing here is a template of a
+// shape, a device or a scalar type, so the functions and the derivative rules that are written with
+// terms are compiled once for a whole program.
+//
+// primitives.hpp and elementwise.hpp make terms. The public functions (trace/functions/) check
+// shapes at compile time and then call those.
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <vector>
+
+// ---- lamina/trace/graph/extents.hpp ----
+
+// Defines the shapes of traced code as run-time data.
+
+#include <array>
+#include <initializer_list>
+#include <string>
+
+namespace lamina::inline LAMINA_ISA::detail::trace {
+
+// An AxisList has one item for each axis of a tensor. It is a plain value that never allocates, and
+// it works in constant expressions.
+template <class T>
+struct AxisList {
+  int rank = 0;
+  std::array<T, max_axes> items{};
+
+  constexpr AxisList() = default;
+  constexpr AxisList(std::initializer_list<T> list) {
+    for (const T& item : list) push_back(item);
+  }
+
+  constexpr T& operator[](int axis) { return items[to_size(axis)]; }
+  constexpr const T& operator[](int axis) const { return items[to_size(axis)]; }
+  constexpr const T* begin() const { return items.data(); }
+  constexpr const T* end() const { return items.data() + rank; }
+
+  LAMINA_NOINLINE constexpr void insert(int axis, T item) {
+    if (rank == max_axes) fail("a value can have ", max_axes, " axes at most");
+    for (int i = rank++; i > axis; --i) (*this)[i] = (*this)[i - 1];
+    (*this)[axis] = item;
+  }
+  constexpr void push_back(T item) { insert(rank, item); }
+  LAMINA_NOINLINE constexpr void erase(int axis) {
+    for (int i = axis; i + 1 < rank; ++i) (*this)[i] = (*this)[i + 1];
+    (*this)[--rank] = T{};
+  }
+
+  LAMINA_NOINLINE constexpr bool operator==(const AxisList& other) const {
+    for (int axis = 0; axis < rank; ++axis) {
+      if (!((*this)[axis] == other[axis])) return false;
+    }
+    return rank == other.rank;
+  }
+};
+
+using Extents = AxisList<SymInt>;
+// An Order lists each axis of a tensor once. As a layout in memory, it starts with the outermost.
+using Order = AxisList<int>;
+// An AxisSet has a bit for each axis.
+using AxisSet = unsigned;
+
+constexpr AxisSet only_axis(int axis) { return 1U << static_cast<unsigned>(axis); }
+constexpr AxisSet all_axes(int rank) { return only_axis(rank) - 1; }
+constexpr bool contains(AxisSet axes, int axis) { return (axes & only_axis(axis)) != 0; }
+
+constexpr Order plain_order(int rank) {
+  Order order;
+  for (int axis = 0; axis < rank; ++axis) order.push_back(axis);
+  return order;
+}
+
+constexpr Order inverse(const Order& order) {
+  Order result = order;
+  for (int place = 0; place < order.rank; ++place) result[order[place]] = place;
+  return result;
+}
+
+// Returns the list whose item i is item `order[i]` of `list`.
+template <class T>
+LAMINA_NOINLINE constexpr AxisList<T> permuted(const AxisList<T>& list, const Order& order) {
+  AxisList<T> result;
+  for (const int axis : order) result.push_back(list[axis]);
+  return result;
+}
+
+// Returns the product of the extents of the axes from `begin` up to, but not including, `end`.
+LAMINA_ONE_COPY inline SymInt product(const Extents& extents, int begin = 0, int end = max_axes) {
+  SymInt size = 1;
+  for (int axis = begin; axis < end && axis < extents.rank; ++axis) size = size * extents[axis];
+  return size;
+}
+
+// Returns the axes whose extents depend on the batch size.
+inline AxisSet batch_axes(const Extents& extents) {
+  AxisSet axes = 0;
+  for (int axis = 0; axis < extents.rank; ++axis) {
+    if (!extents[axis].is_static()) axes |= only_axis(axis);
+  }
+  return axes;
+}
+
+// Returns text such as "[2 batch, 8]", for an error message.
+LAMINA_ONE_COPY inline std::string shape_text(const Extents& extents) {
+  std::string words;
+  for (const SymInt& extent : extents) {
+    if (!words.empty()) append(words, ", ");
+    const Index factor = extent.degree() == 2 ? extent.quadratic : extent.linear;
+    if (factor > 1) append(words, text(factor, ' '));
+    if (factor != 0) append(words, extent.degree() == 2 ? "batch^2" : "batch");
+    if (factor != 0 && extent.constant != 0) append(words, " + ");
+    if (factor == 0 || extent.constant != 0) append(words, extent.constant);
+  }
+  return text('[', words, ']');
+}
+
+}  // namespace lamina::inline LAMINA_ISA::detail::trace
+
+namespace lamina::inline LAMINA_ISA::detail::trace {
+
+// primitives.hpp describes each of these beside the function that makes it.
+enum class Primitive : std::uint8_t {
+  // These have no operands. An external term is computed outside traced code: it is an input of the
+  // model, or the output of a layer that has kernels of its own.
+  external,
+  parameter,
+  frozen,
+  stored,
+  constant,
+  positions,
+  batch_count,
+  random,
+  // These need no kernel, since their results are their operands' memory with other strides.
+  reshape,
+  permute,
+  expand,
+  slice,
+  detach,
+  // The others each run a kernel.
+  check_range,
+  element,
+  insert,
+  reduce,
+  cumsum,
+  softmax,
+  log_softmax,
+  gather,
+  scatter_add,
+  matmul,
+  convolution,
+};
+
+constexpr bool is_view(Primitive primitive) {
+  return primitive >= Primitive::reshape && primitive <= Primitive::detach;
+}
+
+// A TermId is a term's position in its graph. A term's operands always come before it.
+using TermId = std::size_t;
+inline constexpr TermId no_term = ~TermId{0};
+
+// Each primitive uses only some of these attributes.
+struct Attributes {
+  ElementOp op{};
+  ReductionOp reduction{};
+  RandomLaw law{};
+  ConvolutionProduct product{};
+  // This is the type in memory of a stored term's elements.
+  DType storage{};
+  int axis = 0;
+  AxisSet axes = 0;
+  Order order{};
+  // A slice, or an insert, covers the positions `start`, `start + step` and so on along `axis`.
+  SymInt start{};
+  Index step = 1;
+  // This is an integer constant, the bits of a real one, a parameter's position in the model's
+  // TensorDirectory, the number of an external value, or the id of a stream of random numbers.
+  std::int64_t number = 0;
+  // This points to a stored term's elements, or to an ErasedConvolution.
+  const void* address = nullptr;
+
+  bool operator==(const Attributes&) const = default;
+};
+
+struct TermData {
+  Primitive primitive = Primitive::external;
+  ElementType type = ElementType::real;
+  Extents extents{};
+  std::array<TermId, 3> operands{no_term, no_term, no_term};
+  Attributes with{};
+  // This is the name of the public function that made the term, for messages and for the profile.
+  const char* function = "";
+  // In a planner's graph, this is the value of the model's OpGraph that the term is computed for.
+  std::size_t origin = 0;
+
+  int count_operands() const {
+    return int{operands[0] != no_term} + int{operands[1] != no_term} + int{operands[2] != no_term};
+  }
+};
+
+class TermGraph {
+ public:
+  TermGraph() = default;
+  // Terms point to their graph.
+  TermGraph(const TermGraph&) = delete;
+  TermGraph& operator=(const TermGraph&) = delete;
+  virtual ~TermGraph() = default;
+
+  // Returns a term with this meaning. Here that is always a new one, because `grad` must be able to
+  // tell two equal values apart. A planner's graph simplifies terms and merges equal ones.
+  virtual TermId add(const TermData& term) { return append(term); }
+
+  const TermData& operator[](TermId id) const { return terms_[id]; }
+  std::size_t size() const { return terms_.size(); }
+
+  // New terms take their `function` and their `origin` from these two.
+  const char* function = "";
+  std::size_t origin = 0;
+  // This is the id of the next stream of random numbers.
+  std::uint32_t next_stream = 0;
+
+ protected:
+  LAMINA_LAZY LAMINA_ONE_COPY TermId append(const TermData& term) {
+    push_back(terms_, term);
+    terms_.back().function = function;
+    terms_.back().origin = origin;
+    return terms_.size() - 1;
+  }
+
+ private:
+  std::vector<TermData> terms_;
+};
+
+// A Term is a handle to one term of a graph. Its functions return copies, because a reference would
+// dangle as soon as the graph grew.
+struct Term {
+  TermGraph* graph = nullptr;
+  TermId id = no_term;
+
+  bool exists() const { return id != no_term; }
+  LAMINA_NOINLINE TermData data() const { return (*graph)[id]; }
+  Primitive primitive() const { return (*graph)[id].primitive; }
+  ElementType type() const { return (*graph)[id].type; }
+  LAMINA_NOINLINE Extents extents() const { return (*graph)[id].extents; }
+  SymInt extent(int axis) const { return (*graph)[id].extents[axis]; }
+  int rank() const { return (*graph)[id].extents.rank; }
+  Term operand(int i) const { return {graph, (*graph)[id].operands[to_size(i)]}; }
+};
+
+// Returns the description of a primitive that reads these operands. Its result has the type and the
+// extents of the first, and the caller changes what differs before it calls `record`.
+LAMINA_ONE_COPY inline TermData reading(Primitive primitive, Term first, Term second = {},
+                                        Term third = {}) {
+  return {.primitive = primitive,
+          .type = first.type(),
+          .extents = first.extents(),
+          .operands = {first.id, second.id, third.id}};
+}
+
+LAMINA_ONE_COPY inline Term record(TermGraph& graph, const TermData& term) {
+  return {&graph, graph.add(term)};
+}
+
+// Returns the type in memory of the elements of a term, in a model whose scalar type is `scalar`.
+constexpr DType storage_of(ElementType type, DType scalar) {
+  if (type == ElementType::real) return scalar;
+  if (type == ElementType::i64) return DType::i64;
+  return type == ElementType::i32 ? DType::i32 : DType::u8;
+}
+
+constexpr ElementType element_type_of(DType storage) {
+  if (storage == DType::u8) return ElementType::u8;
+  if (storage == DType::i32) return ElementType::i32;
+  return storage == DType::i64 ? ElementType::i64 : ElementType::real;
+}
+
+}  // namespace lamina::inline LAMINA_ISA::detail::trace
+
+namespace lamina::inline LAMINA_ISA::detail::trace {
+
+enum class Base : std::uint8_t {
+  // The term has not been computed.
+  nowhere,
+  // `index` is the slot of one of the plan's buffers.
+  slot,
+  // `index` is an offset in bytes in one of the model's three flat arrays.
+  parameters,
+  gradients,
+  buffers,
+  // The array starts at `address`.
+  address,
+  // There is no array, and each element is its own index.
+  positions,
+};
+
+struct Place {
+  Base base = Base::nowhere;
+  std::size_t index = 0;
+  const void* address = nullptr;
+  DType type = DType::f32;
+  SymInt offset{};
+  Extents strides{};
+};
+
+// Returns the strides of a contiguous array whose axes are in this order in memory.
+LAMINA_ONE_COPY inline Extents dense_strides(const Extents& extents, const Order& order) {
+  Extents strides = extents;
+  SymInt stride = 1;
+  for (int place = order.rank; place-- > 0;) {
+    strides[order[place]] = stride;
+    stride = stride * extents[order[place]];
+  }
+  return strides;
+}
+
+// Returns whether the elements are contiguous, with their axes in this order.
+LAMINA_ONE_COPY inline bool is_dense(const Place& place, const Extents& extents,
+                                     const Order& order) {
+  const Extents dense = dense_strides(extents, order);
+  for (int axis = 0; axis < extents.rank; ++axis) {
+    if (extents[axis] != 1 && place.strides[axis] != dense[axis]) return false;
+  }
+  return true;
+}
+
+// Returns whether some element is read at several positions.
+LAMINA_ONE_COPY inline bool is_broadcast(const Place& place, const Extents& extents) {
+  for (int axis = 0; axis < extents.rank; ++axis) {
+    if (extents[axis] != 1 && place.strides[axis] == 0) return true;
+  }
+  return false;
+}
+
+// Returns the magnitude of a size for a large batch, by which sizes can be ordered.
+inline Index magnitude(const SymInt& size) {
+  const Index value = size.at(Index{1} << 12);
+  return value < 0 ? -value : value;
+}
+
+// Returns the axes from the largest stride to the smallest. An axis of extent 1 stays where it is.
+LAMINA_ONE_COPY inline Order order_in_memory(const Place& place, const Extents& extents) {
+  Order order = plain_order(extents.rank);
+  for (int outer = 0; outer < order.rank; ++outer) {
+    for (int inner = outer + 1; inner < order.rank && extents[outer] != 1; ++inner) {
+      if (extents[inner] != 1 &&
+          magnitude(place.strides[order[inner]]) > magnitude(place.strides[order[outer]])) {
+        std::swap(order[outer], order[inner]);
+      }
+    }
+  }
+  return order;
+}
+
+// Returns the place of the same elements with other extents. It is `nowhere` if no strides can
+// describe that, as when a transposed matrix is flattened.
+LAMINA_ONE_COPY inline Place reshaped(Place place, const Extents& from, const Extents& to) {
+  const Extents old_strides = place.strides;
+  place.strides = dense_strides(to, plain_order(to.rank));
+  if (product(from) == 0) return place;
+  int next = to.rank - 1;
+  for (int axis = from.rank - 1; axis >= 0;) {
+    if (from[axis] == 1) {
+      --axis;
+      continue;
+    }
+    // The old axes form runs that are evenly spaced in memory, and no new axis may span two runs.
+    const SymInt stride = old_strides[axis];
+    SymInt run = 1;
+    while (axis >= 0 && (from[axis] == 1 || old_strides[axis] == stride * run)) {
+      run = run * from[axis--];
+    }
+    for (SymInt covered = 1; covered != run; covered = covered * to[next--]) {
+      if (next < 0 || magnitude(covered) > magnitude(run)) return {};
+      place.strides[next] = stride * covered;
+    }
+  }
+  return place;
+}
+
+// Returns the place of the positions that a slice reads, or that an insert writes.
+LAMINA_ONE_COPY inline Place window_of(Place place, const Attributes& with) {
+  place.offset = place.offset + with.start * place.strides[with.axis];
+  place.strides[with.axis] = place.strides[with.axis] * with.step;
+  return place;
+}
+
+// Returns the place of a view, given that of its operand. It is `nowhere` if `reshaped` is.
+LAMINA_ONE_COPY inline Place place_of_view(const TermData& view, Place place, const Extents& from) {
+  if (view.primitive == Primitive::reshape) return reshaped(place, from, view.extents);
+  if (view.primitive == Primitive::slice) return window_of(place, view.with);
+  if (view.primitive == Primitive::permute)
+    place.strides = permuted(place.strides, view.with.order);
+  if (view.primitive == Primitive::expand) {
+    for (int axis = 0; axis < from.rank; ++axis) {
+      if (from[axis] == 1) place.strides[axis] = 0;
+    }
+  }
+  return place;
+}
+
+// Returns whether a GEMM can take the matrices of the last two axes with the axis `along`, which is
+// one of those two, as the contiguous one.
+LAMINA_ONE_COPY inline bool is_matrix(const Place& place, const Extents& extents, int along) {
+  const int across = 2 * extents.rank - 3 - along;
+  const SymInt gap = place.strides[across] - extents[along];
+  return (extents[along] == 1 || place.strides[along] == 1) &&
+         (extents[across] == 1 || (gap.at(1) >= 0 && gap.linear >= 0));
+}
+
+}  // namespace lamina::inline LAMINA_ISA::detail::trace
+
+namespace lamina::inline LAMINA_ISA::detail::trace {
+
+struct KernelCall {
+  Primitive primitive = Primitive::element;
+  Attributes with{};
+  // This is the public function that the result belongs to.
+  const char* function = "";
+  // The kernel loops over these extents. For a GEMM they are those of the stack, and each place has
+  // the strides of the rows and the columns after those of the stack.
+  Extents loop{};
+  std::vector<Place> inputs{};
+  Place output{};
+  // These are the AxisSlices of a kernel that works along an axis, or a GEMM's M, K and N. Random
+  // numbers and checks have `outer` samples of `length` elements, and a convolution `outer` images.
+  SymInt outer = 1;
+  SymInt length = 1;
+  SymInt inner = 1;
+  // This makes a GEMM add to its output.
+  bool accumulate = false;
+  ElementProgram program{};
+  // This estimates the floating-point operations, for the profile.
+  SymInt flops{};
+};
+
+inline const KernelCall& kernel_of(const OpBindings& bindings) {
+  return *static_cast<const KernelCall*>(bindings.kernel.get());
+}
+
+// Fills in `array` with a place as it is in the running pass.
+LAMINA_ONE_COPY inline void locate(const Place& place, const PassState& pass, StridedArray& array) {
+  const void* data = place.address;
+  if (place.base == Base::slot) data = pass.addresses[place.index];
+  if (place.base == Base::parameters) data = pass.parameters + place.index;
+  if (place.base == Base::gradients) data = pass.gradients + place.index;
+  if (place.base == Base::buffers) data = pass.buffers + place.index;
+  array.data = const_cast<void*>(data);
+  array.type = place.type;
+  array.offset = place.offset.at(pass.batch);
+  for (int axis = 0; axis < place.strides.rank; ++axis) {
+    array.strides[to_size(axis)] = place.strides[axis].at(pass.batch);
+  }
+}
+
+// Holds the operands of a KernelCall as they are in the running pass.
+struct LocatedCall {
+  LAMINA_ONE_COPY explicit LocatedCall(const Call& call)
+      : kernel(kernel_of(call.bindings)),
+        slices{kernel.outer.at(call.pass.batch), kernel.length.at(call.pass.batch),
+               kernel.inner.at(call.pass.batch)} {
+    loop.rank = kernel.loop.rank;
+    for (int axis = 0; axis < loop.rank; ++axis) {
+      loop.extents[to_size(axis)] = kernel.loop[axis].at(call.pass.batch);
+    }
+    for (std::size_t i = 0; i < kernel.inputs.size(); ++i) {
+      locate(kernel.inputs[i], call.pass, inputs[i]);
+    }
+    locate(kernel.output, call.pass, output);
+  }
+
+  Expression expression() const {
+    return {&kernel.program, loop, {inputs.data(), kernel.inputs.size()}};
+  }
+
+  const KernelCall& kernel;
+  AxisSlices slices;
+  LoopNest loop;
+  std::array<StridedArray, max_formula_inputs> inputs;
+  StridedArray output;
+};
+
+template <class E = void>
+E* first_element(const StridedArray& array) {
+  const auto width = static_cast<Index>(size_of(array.type));
+  void* const first = static_cast<std::byte*>(array.data) + array.offset * width;
+  return static_cast<E*>(first);
+}
+
+// A TraceBackend has what traced code needs from a device and a scalar type.
+struct TraceBackend {
+  DType scalar;
+  OpFunction run;
+  WorkspaceFunction workspace;
+  // Copies bytes from the host to new memory on the device, and returns the owner of that memory.
+  std::shared_ptr<const void> (*store)(const void* bytes, std::size_t count);
+};
+
+template <concepts::Device D, concepts::Scalar T>
+struct TraceKernels {
+  static void run(const Call& call);
+  static std::size_t workspace(const Call& call);
+  static std::shared_ptr<const void> store(const void* bytes, std::size_t count);
+
+  static constexpr TraceBackend backend{dtype_of<T>, run, workspace, store};
+
+ private:
+  using Kernels = StridedKernels<D, T>;
+
+  static void multiply(Queue<D> queue, const LocatedCall& at) {
+    const auto [m, k, n] = at.slices;
+    const std::size_t row = to_size(at.loop.rank);
+    const StridedArray& a = at.inputs[0];
+    const StridedArray& b = at.inputs[1];
+    const StridedArray& c = at.output;
+    Kernels::gemm(queue,
+                  StackedGemm<T>{at.loop,
+                                 {first_element<T>(a), m, k, a.strides[row], a.strides[row + 1]},
+                                 {first_element<T>(b), k, n, b.strides[row], b.strides[row + 1]},
+                                 {first_element<T>(c), m, n, c.strides[row], c.strides[row + 1]},
+                                 a.strides,
+                                 b.strides,
+                                 c.strides,
+                                 at.kernel.accumulate});
+  }
+
+  static void check_range(Queue<D> queue, const LocatedCall& at, const PassState& pass) {
+    const FirstOutOfRange check{.kind = DeviceErrorKind::index,
+                                .per_sample = at.slices.length,
+                                .low = 0,
+                                .high = at.kernel.with.start.at(pass.batch) - 1,
+                                .function = FunctionName{at.kernel.function}};
+    report_out_of_range(queue, check, first_element<std::int64_t>(at.inputs[0]),
+                        at.slices.outer * at.slices.length, pass.device_errors);
+  }
+
+  // A value with no batch axis gets the same numbers in every part of a split batch.
+  static void draw(Queue<D> queue, const LocatedCall& at, RandomSource source) {
+    source.layer = static_cast<std::uint32_t>(at.kernel.with.number);
+    if (at.kernel.outer.is_static()) source.first_sample = 0;
+    Kernels::draw(queue, at.kernel.with.law, source, at.slices.outer, at.slices.length,
+                  first_element<T>(at.output));
+  }
+};
+
+// These are defined outside their class, so that lamina::precompiled can supply them.
+
+template <concepts::Device D, concepts::Scalar T>
+void TraceKernels<D, T>::run(const Call& call) {
+  const auto queue = *static_cast<const Queue<D>*>(call.pass.queue);
+  const LocatedCall at{call};
+  const Attributes& with = at.kernel.with;
+  const StridedArray& x = at.inputs[0];
+  const StridedArray& y = at.output;
+  switch (at.kernel.primitive) {
+    case Primitive::element:
+      return Kernels::map(queue, at.expression(), y);
+    case Primitive::reduce:
+      return Kernels::reduce(queue, at.expression(), with.reduction, at.slices, first_element(y));
+    case Primitive::matmul:
+      return multiply(queue, at);
+    case Primitive::cumsum:
+      return Kernels::cumsum(queue, at.slices, y.type, first_element(x), first_element(y));
+    case Primitive::softmax:
+      return Softmaxes<D, T>::forward(queue, at.slices, first_element<T>(x), first_element<T>(y));
+    case Primitive::log_softmax:
+      return Softmaxes<D, T>::log_forward(queue, at.slices, first_element<T>(x),
+                                          first_element<T>(y));
+    case Primitive::gather:
+      return Kernels::gather(queue, {at.loop, with.axis, at.slices.length, x, at.inputs[1], y});
+    case Primitive::scatter_add:
+      return Kernels::scatter_add(queue,
+                                  {at.loop, with.axis, at.slices.length, y, at.inputs[1], x});
+    case Primitive::check_range:
+      return check_range(queue, at, call.pass);
+    case Primitive::random:
+      return draw(queue, at, call.pass.random);
+    default:
+      return static_cast<const ErasedConvolution*>(with.address)
+          ->run(&queue, with.product, at.slices.outer, first_element(x),
+                first_element(at.inputs[1]), first_element(y));
+  }
+}
+
+template <concepts::Device D, concepts::Scalar T>
+std::size_t TraceKernels<D, T>::workspace(const Call& call) {
+  const KernelCall& kernel = kernel_of(call.bindings);
+  if (kernel.primitive != Primitive::convolution) {
+    return Kernels::workspace(*static_cast<const Queue<D>*>(call.pass.queue));
+  }
+  return static_cast<const ErasedConvolution*>(kernel.with.address)
+      ->workspace(call.pass.queue, kernel.outer.at(call.pass.batch));
+}
+
+template <concepts::Device D, concepts::Scalar T>
+std::shared_ptr<const void> TraceKernels<D, T>::store(const void* bytes, std::size_t count) {
+  const auto storage = std::make_shared<Storage<D>>(count);
+  transfer<D, Cpu>(storage->data(), bytes, count);
+  return {storage, storage->data()};
+}
+
+}  // namespace lamina::inline LAMINA_ISA::detail::trace
+
+namespace lamina::inline LAMINA_ISA::detail {
 
 // A PassCost is the work and the time that one row takes in one pass over the batch.
 struct PassCost {
@@ -42127,88 +47903,122 @@ struct ProfileRow {
   PassCost backward{};
 };
 
-// Returns the node of this kind that was fused into `node`. That is the first such node to read its
-// output, directly or through nodes that were dropped, because fusion requires a single reader.
-LAMINA_LAZY const OpNode& fused_reader_of(const OpGraph& graph, const OpNode& node, Kind kind) {
-  std::vector<std::size_t> aliases{graph.inputs.size() + to_size(&node - graph.nodes.data())};
-  for (std::size_t value = aliases[0] + 1; value < graph.value_count(); ++value) {
-    const OpNode& next = graph.nodes[value - graph.inputs.size()];
-    const bool reads = std::find_first_of(next.sources.begin(), next.sources.end(), aliases.begin(),
-                                          aliases.end()) != next.sources.end();
-    if (reads && next.layer->traits.kind == kind) return next;
-    if (reads) aliases.push_back(value);
+// Returns the values whose work a layer's operation does: its own, then any fused sum and
+// activation.
+LAMINA_LAZY std::vector<std::size_t> values_in(const OpGraph& graph, const Fusion& fusion,
+                                               const Operation& operation) {
+  std::vector<std::size_t> values{graph.inputs.size() + operation.node};
+  // A batch norm that has taken on a sum computes the sum's value.
+  std::size_t result = values[0];
+  while (fusion[result].node != &graph.nodes[operation.node]) ++result;
+  if (result != values[0]) values.push_back(result);
+  for (std::size_t value = result + 1; value < graph.value_count(); ++value) {
+    const Kind kind = graph.producer_of(value).layer->traits.kind;
+    if (kind == Kind::activation && fusion.resolve(value) == result) values.push_back(value);
   }
-  fail("profile cannot tell what was fused into the layer ", node.path);
+  return values;
 }
 
-// Returns the nodes whose work an operation does: its layer, then any fused sum and activation.
-LAMINA_LAZY std::vector<const OpNode*> nodes_in(const OpGraph& graph, const OpBindings& bindings) {
-  std::vector<const OpNode*> nodes{&graph.nodes[bindings.layer]};
-  if (bindings.inputs.size() > nodes[0]->sources.size()) {
-    nodes.push_back(&fused_reader_of(graph, *nodes.back(), Kind::add));
-  }
-  if (bindings.activation != Activation::none) {
-    nodes.push_back(&fused_reader_of(graph, *nodes.back(), Kind::activation));
-  }
-  return nodes;
-}
-
-// Estimates the floating-point operations of one sample in a backward operation. The gradient of
-// the inputs and that of the weights each cost as much as the forward pass. A sum costs nothing,
-// since it only passes its gradient on.
-LAMINA_LAZY Index backward_flops(const OpGraph& graph, const OpBindings& bindings) {
+// Estimates the floating-point operations of the backward operation that differentiates `values`.
+// The gradient of the inputs and that of the weights each cost as much as the forward pass. A sum
+// costs nothing, since it only passes its gradient on.
+LAMINA_LAZY Index backward_flops(const OpGraph& graph, const std::vector<std::size_t>& values,
+                                 const OpBindings& bindings, Index batch) {
   const auto wanted = [](Slot slot) { return slot != no_slot; };
   Index flops = 0;
-  for (const OpNode* node : nodes_in(graph, bindings)) {
-    const Traits& traits = node->layer->traits;
-    if (traits.kind == Kind::add) continue;
-    const bool fused = node != &graph.nodes[bindings.layer];
-    if (fused ||
+  for (const std::size_t value : values) {
+    const OpNode& node = graph.producer_of(value);
+    const Kind kind = node.layer->traits.kind;
+    if (kind == Kind::add) continue;
+    if (value != values[0] ||
         std::any_of(bindings.input_gradients.begin(), bindings.input_gradients.end(), wanted)) {
-      flops += traits.flops;
+      flops += flops_of(graph, value, batch);
     }
-    for (const TensorSlice& slice : node->slices) {
-      const bool bias = traits.kind == Kind::linear_or_conv && &slice != node->slices.data();
+    for (const TensorSlice& slice : node.slices) {
+      const bool bias = kind == Kind::linear_or_conv && &slice != node.slices.data();
       if (bias || slice.size == 0 || slice.role != Parameter::Role::trained) continue;
       if (graph.directory.entries[slice.entry].frozen) continue;
-      flops += traits.flops;
+      flops += flops_of(graph, value, batch);
       break;
     }
   }
   return flops;
 }
 
+// Returns the row with this name and layer, and adds it if it is new. A row that only the backward
+// pass has goes after the last one with the same name.
+LAMINA_LAZY ProfileRow& row_for(std::vector<ProfileRow>& rows, ProfileRow wanted, bool backward) {
+  auto place = rows.end();
+  for (auto row = rows.begin(); row != rows.end(); ++row) {
+    if (row->name != wanted.name) continue;
+    if (row->layer == wanted.layer) return *row;
+    if (backward) place = row + 1;
+  }
+  return *rows.insert(place, std::move(wanted));
+}
+
+// Returns an empty row for a layer's operation that computes `values`.
+LAMINA_LAZY ProfileRow layer_row(const OpGraph& graph, const std::vector<std::size_t>& values) {
+  ProfileRow row{.name = graph.producer_of(values[0]).path};
+  for (const std::size_t value : values) {
+    row.layer += text(row.layer.empty() ? "" : " + ", graph.producer_of(value).layer->name);
+  }
+  return row;
+}
+
+// Adds the time of one kernel of traced code to its row.
+LAMINA_LAZY void add_kernel(std::vector<ProfileRow>& rows, const OpGraph& graph,
+                            const Operation& operation, bool backward, Index batch,
+                            double seconds) {
+  const trace::KernelCall& kernel = trace::kernel_of(operation.bindings);
+  ProfileRow& row =
+      row_for(rows, ProfileRow{graph.nodes[operation.node].path, kernel.function}, backward);
+  (backward ? row.backward : row.forward).add(kernel.flops.at(batch), seconds);
+}
+
 // Returns the rows of the table. `seconds` has the time of each forward operation, followed by that
 // of each backward operation.
 LAMINA_LAZY std::vector<ProfileRow> profile_rows(const OpGraph& graph, const Plan& plan,
                                                  Index batch, const double* seconds) {
+  const Fusion fusion{graph, PlanMode::training};
   std::vector<ProfileRow> rows;
-  for (const Operation& operation : plan.forward) {
-    ProfileRow& row = rows.emplace_back();
-    row.forward.add(0, *seconds++);
-    if (operation.converts_to != Layout::any) {
+  // The backward operations of layers and transposes are added with their forward ones.
+  const double* backward_seconds = seconds + plan.forward.size();
+  const auto is_sum = [&](const Operation& operation) { return operation.run == graph.add; };
+  std::vector<PassCost> backward(plan.forward.size());
+  for (std::size_t i = 0; i < plan.backward.size(); ++i) {
+    const Operation& operation = plan.backward[i];
+    if (operation.bindings.kernel != nullptr || is_sum(operation)) continue;
+    const Index flops =
+        operation.layer == nullptr
+            ? 0
+            : backward_flops(graph, values_in(graph, fusion, operation), operation.bindings, batch);
+    backward[operation.forward_index].add(flops, backward_seconds[i]);
+  }
+  for (std::size_t i = 0; i < plan.forward.size(); ++i) {
+    const Operation& operation = plan.forward[i];
+    if (operation.bindings.kernel != nullptr) {
+      add_kernel(rows, graph, operation, /*backward=*/false, batch, seconds[i]);
+    } else if (operation.layer == nullptr) {
       const bool to_last = operation.converts_to == Layout::channels_last;
-      row.layer = to_last ? "(to channels last)" : "(to channels first)";
-      continue;
-    }
-    if (operation.clears_padding) {
-      row.layer = "(clearing padding)";
-      continue;
-    }
-    row.name = graph.nodes[operation.bindings.layer].path;
-    for (const OpNode* node : nodes_in(graph, operation.bindings)) {
-      row.layer += text(row.layer.empty() ? "" : " + ", node->layer->name);
-      row.forward.flops += batch * node->layer->traits.flops;
+      const char* converts = to_last ? "(to channels last)" : "(to channels first)";
+      rows.push_back(ProfileRow{"", operation.clears_padding ? "(clearing padding)" : converts,
+                                PassCost{true, 0, seconds[i]}, backward[i]});
+    } else {
+      const std::vector<std::size_t> values = values_in(graph, fusion, operation);
+      ProfileRow& row = row_for(rows, layer_row(graph, values), /*backward=*/false);
+      row.forward.add(0, seconds[i]);
+      for (const std::size_t value : values) row.forward.flops += flops_of(graph, value, batch);
+      if (backward[i].runs) row.backward.add(backward[i].flops, backward[i].seconds);
     }
   }
   ProfileRow sums{.layer = "(sums of gradients)"};
-  for (const Operation& operation : plan.backward) {
-    if (operation.run == graph.add) {
-      sums.backward.add(batch * operation.bindings.columns, *seconds++);
-    } else {
-      const bool transposes = plan.forward[operation.forward_index].converts_to != Layout::any;
-      const Index flops = transposes ? 0 : backward_flops(graph, operation.bindings);
-      rows[operation.forward_index].backward.add(batch * flops, *seconds++);
+  for (std::size_t i = 0; i < plan.backward.size(); ++i) {
+    const Operation& operation = plan.backward[i];
+    if (operation.bindings.kernel != nullptr) {
+      add_kernel(rows, graph, operation, /*backward=*/true, batch, backward_seconds[i]);
+    } else if (is_sum(operation)) {
+      sums.backward.add(operation.rows.at(batch) * operation.bindings.columns, backward_seconds[i]);
     }
   }
   if (sums.backward.runs) rows.push_back(sums);
@@ -42239,6 +48049,18 @@ LAMINA_LAZY std::string profile_text(std::vector<ProfileRow> rows) {
   }
   return format_table(cells, 2);
 }
+
+}  // namespace lamina::inline LAMINA_ISA::detail
+
+namespace lamina::inline LAMINA_ISA {
+
+/// These are the settings of `profile`.
+struct ProfileOptions {
+  /// Each time is the median of this many passes. One more pass runs first, and is not timed.
+  Index repeats = 11;
+};
+
+namespace detail {
 
 // Calling a DeviceWait waits until the device has finished its queued work. The CPU never has any.
 template <concepts::Device D>
@@ -42626,7 +48448,9 @@ struct LoweringWithPadding<L, Flow> {
   // out.
   static constexpr unsigned wanted_roles() {
     constexpr unsigned present = roles_in(decltype(padding_of(Flow{})){});
-    if constexpr (accepts<All>) {
+    if constexpr (TracedLayer<L>) {
+      return roles_for_forward<present>();
+    } else if constexpr (accepts<All>) {
       return present;
     } else if constexpr (takes<present & Roles::lengths,
                                decltype(Data{} + Values<SequenceLength>{})>()) {
@@ -42638,6 +48462,19 @@ struct LoweringWithPadding<L, Flow> {
       // only with the padding, it is given that, so that the user sees the layer's own error
       // message.
       return binds(Data{}) || !binds(All{}) ? 0 : present;
+    }
+  }
+
+  // A traced layer gets the padding that its `forward` has parameters for. If it has one for either
+  // the lengths or the mask, it gets the lengths.
+  template <unsigned Present>
+  static constexpr unsigned roles_for_forward() {
+    if constexpr (Lowering<L>::takes(All{})) {
+      return Present;
+    } else if constexpr (Lowering<L>::takes(With<Roles::lengths>{})) {
+      return Present & Roles::lengths;
+    } else {
+      return Lowering<L>::takes(With<Roles::mask>{}) ? Present & Roles::mask : 0;
     }
   }
 
@@ -42661,19 +48498,25 @@ struct LoweringWithPadding<L, Flow> {
   // TransformerEncoderLayer.
   template <Field... In>
   static constexpr bool is_built_in(Values<In...> /*input*/) {
+    if (TracedLayer<L>) return false;
     return !Binds<L, In...> || requires { requires HasTraits<BoundLayer<L, In...>>; };
   }
 
-  // Maps the set of possible time axes from the layer's first input to its output.
-  template <Field First, Field... Rest, Field Out>
+  // Maps the set of possible time axes from the layer's first input to its first output.
+  template <Field First, Field... Rest, Field Out, Field... MoreOut>
   static constexpr unsigned time_axes_after(unsigned axes, Values<First, Rest...> /*input*/,
-                                            Values<Out> /*output*/) {
+                                            Values<Out, MoreOut...> /*output*/) {
     Traits traits;
     if constexpr (Binds<L, First, Rest...>) traits = traits_of<BoundLayer<L, First, Rest...>>();
     unsigned after = 0;
     for (int axis = 0; axis < ShapeOf<First>::rank; ++axis) {
       const int found = axis_after(traits, ShapeOf<First>::extents, ShapeOf<Out>::extents, axis);
-      if (found != no_axis && (axes >> axis & 1U) != 0) after |= 1U << found;
+      if ((axes >> axis & 1U) == 0) continue;
+      if (found != no_axis) after |= 1U << found;
+      // A traced layer may move an axis anywhere.
+      for (int other = 0; TracedLayer<L> && other < ShapeOf<Out>::rank; ++other) {
+        if (extent_of<ShapeOf<Out>>(other) == extent_of<ShapeOf<First>>(axis)) after |= 1U << other;
+      }
     }
     return after;
   }
@@ -43055,8 +48898,8 @@ template <SharesWeights Self, concepts::Layer OwnerLayer, class OwnerInput, clas
 constexpr auto lower_with_shared_weights(auto& builder, std::string_view name, Flow input) {
   if constexpr (is_unmet<NetworkResult<OwnerLayer, Flow>>) {
     return NetworkResult<OwnerLayer, Flow>{};
-  } else if constexpr (count_parameters<OwnerLayer, OwnerInput>().shape_hash !=
-                       count_parameters<OwnerLayer, Flow>().shape_hash) {
+  } else if constexpr (parameters_in<OwnerLayer, OwnerInput>().shape_hash !=
+                       parameters_in<OwnerLayer, Flow>().shape_hash) {
     return with_error_types<Self, OwnerInput, Flow>(
         LAMINA_NEEDS(false, "Shared needs an input for which the parameters have the same shapes"));
   } else {
@@ -43402,6 +49245,3184 @@ struct Lowering<Graph<Nodes...>> {
 
 }  // namespace lamina::inline LAMINA_ISA::detail
 
+// ---- lamina/network/layer_call.hpp ----
+
+// Defines `layer<"name", L>(x, ...)`, with which a `forward` applies any other layer. A traced
+// layer is called with the values as they are. Any other layer is lowered as it is in a
+// composition, with axis 0 of the values as its batch.
+
+#include <array>
+#include <cstddef>
+#include <string_view>
+#include <tuple>
+#include <type_traits>
+#include <utility>
+
+// ---- lamina/network/lowering/traced.hpp ----
+
+// Lowers a traced layer, which is a struct with a `forward` function. At compile time only the
+// return type of `forward` is needed, which gives the layer's output shapes. When the model is
+// constructed, `forward` is called with handles of the layer's inputs, and whatever it calls is
+// added to the graph. trace/value.hpp explains why those are two instantiations.
+
+#include <array>
+#include <concepts>
+#include <cstddef>
+#include <string_view>
+#include <tuple>
+#include <type_traits>
+#include <utility>
+
+// ---- lamina/core/platform/type_name.hpp ----
+
+// Gives the name of a type, for tables and messages. The text differs between compilers, so it must
+// never be stored in a file.
+
+#include <string_view>
+
+namespace lamina::inline LAMINA_ISA::detail {
+
+template <class Named>
+constexpr const char* signature_with() {
+#if defined(LAMINA_HAS_GNU)
+  return __PRETTY_FUNCTION__;
+#else
+  return "[Named = a traced layer]";
+#endif
+}
+
+// Returns the type as the compiler writes it, such as "models::Gate<4>".
+template <class Named>
+constexpr std::string_view type_name() {
+  constexpr std::string_view marker = "Named = ";
+  std::string_view name = signature_with<Named>();
+  name.remove_prefix(name.find(marker) + marker.size());
+  name.remove_suffix(1);
+  return name;
+}
+
+// Returns the name without its template arguments and its namespaces, such as "Gate".
+template <class Named>
+constexpr std::string_view short_type_name() {
+  std::string_view name = type_name<Named>();
+  int depth = 0;
+  while (name.ends_with('>') || depth > 0) {
+    depth += int{name.back() == '>'} - int{name.back() == '<'};
+    name.remove_suffix(1);
+  }
+  return name.substr(name.rfind(':') + 1);
+}
+
+}  // namespace lamina::inline LAMINA_ISA::detail
+
+// ---- lamina/trace/value.hpp ----
+
+// Defines `Traced`, the type of the values that a `forward` computes with, and what the public
+// functions need to know about their operands at compile time.
+//
+// A `forward` is compiled twice. The first time, its values have the target `ShapesOnly`. That
+// version is never called, and gives the layer's output shapes. A function that finds a mistake in
+// it raises the compile error and returns an invalid value, which later functions pass on silently.
+// The second time, the values have the model's device and scalar type, and nothing is reported. So
+// a mistake gives one error, at the user's own line.
+
+#include <concepts>
+#include <cstdint>
+#include <type_traits>
+#include <utility>
+
+// ---- lamina/trace/tracer.hpp ----
+
+// A Tracer records the functions that a network's traced layers call. It exists only while a model
+// is being constructed, and the thread that runs a `forward` finds it through a thread-local
+// pointer, so no function needs a context argument.
+//
+// The functions append terms to a TermGraph, and layers append nodes to the model's OpGraph. `sync`
+// copies the new items of either one to the other, so that term i always describes value i.
+
+#include <atomic>
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+// ---- lamina/trace/function_nodes.hpp ----
+
+// Translates between the terms of traced code and the nodes of a model's OpGraph, which describe
+// the same values. The planner's fusion, checkpoints and summaries read only the nodes.
+
+#include <algorithm>
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <string_view>
+#include <vector>
+
+// ---- lamina/trace/graph/primitives.hpp ----
+
+// Makes the terms that move or combine elements: reductions, indexing and products. Axes count from
+// 0 here. The public functions check static extents at compile time, so these functions check only
+// the extents that may depend on the batch size.
+
+#include <cstdint>
+
+// ---- lamina/trace/graph/elementwise.hpp ----
+
+// Makes the elementwise terms, and gives the derivative of each. The operands are broadcast and
+// promoted to one type first, so that an elementwise term and its operands have equal extents.
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+#include <cstdint>
+#include <limits>
+#include <numbers>
+
+// ---- lamina/trace/graph/views.hpp ----
+
+// Makes the terms that need no kernel: constants and positions, and the views that give a term's
+// memory another shape. Axes count from 0 here, and the caller has checked that they exist.
+
+#include <bit>
+#include <cstddef>
+#include <cstdint>
+
+namespace lamina::inline LAMINA_ISA::detail::trace {
+
+// Returns a term whose elements are all the integer `value`, converted to `type`.
+LAMINA_ONE_COPY inline Term full_of_integer(TermGraph& graph, const Extents& extents,
+                                            ElementType type, std::int64_t value) {
+  TermData term{.primitive = Primitive::constant, .type = type, .extents = extents};
+  term.with.number =
+      type == ElementType::real ? std::bit_cast<std::int64_t>(static_cast<double>(value)) : value;
+  return record(graph, term);
+}
+
+// Returns a term whose elements are all `value`, which must be whole unless the type is real.
+LAMINA_ONE_COPY inline Term full(TermGraph& graph, const Extents& extents, ElementType type,
+                                 double value) {
+  TermData term{.primitive = Primitive::constant, .type = type, .extents = extents};
+  term.with.number = type == ElementType::real ? std::bit_cast<std::int64_t>(value)
+                                               : static_cast<std::int64_t>(value);
+  return record(graph, term);
+}
+
+LAMINA_ONE_COPY inline Term full_like(Term x, double value) {
+  return full(*x.graph, x.extents(), x.type(), value);
+}
+
+// Returns the contiguous elements at an address in the device's memory, which must outlive the
+// plan.
+LAMINA_ONE_COPY inline Term stored_at(TermGraph& graph, const void* address, DType storage,
+                                      const Extents& extents) {
+  TermData term{
+      .primitive = Primitive::stored, .type = element_type_of(storage), .extents = extents};
+  term.with.storage = storage;
+  term.with.address = address;
+  return record(graph, term);
+}
+
+// Returns a boolean with no axes, which says whether the tensor at this position of the model's
+// TensorDirectory is frozen. That can change after tracing, so each plan makes it a constant.
+inline Term is_frozen(TermGraph& graph, std::size_t entry) {
+  TermData term{.primitive = Primitive::frozen, .type = ElementType::boolean};
+  term.with.number = static_cast<std::int64_t>(entry);
+  return record(graph, term);
+}
+
+// Returns whether a term is a real constant with this value.
+inline bool is_constant(const TermData& term, double value) {
+  return term.primitive == Primitive::constant && term.type == ElementType::real &&
+         term.with.number == std::bit_cast<std::int64_t>(value);
+}
+
+// Returns the 64-bit integers that give each element's position along `axis`.
+LAMINA_ONE_COPY inline Term positions(TermGraph& graph, const Extents& extents, int axis) {
+  TermData term{.primitive = Primitive::positions, .type = ElementType::i64, .extents = extents};
+  term.with.axis = axis;
+  return record(graph, term);
+}
+
+// Returns `count` as a real term with no axes. The count may depend on the batch size.
+LAMINA_ONE_COPY inline Term real_count(TermGraph& graph, SymInt count) {
+  if (count.is_static()) return full_of_integer(graph, {}, ElementType::real, count.constant);
+  TermData term{.primitive = Primitive::batch_count};
+  term.with.start = count;
+  return record(graph, term);
+}
+
+// Returns the same elements, in row-major order, with these extents.
+LAMINA_ONE_COPY inline Term reshape(Term x, const Extents& extents) {
+  if (product(extents) != product(x.extents())) {
+    fail(x.graph->function, " cannot give a value of shape ", shape_text(x.extents()),
+         " the shape ", shape_text(extents));
+  }
+  TermData term = reading(Primitive::reshape, x);
+  term.extents = extents;
+  return record(*x.graph, term);
+}
+
+// Inserts axes of extent 1, at these positions of the result.
+LAMINA_ONE_COPY inline Term unsqueeze(Term x, AxisSet axes) {
+  Extents extents = x.extents();
+  for (int axis = 0; axis < max_axes; ++axis) {
+    if (contains(axes, axis)) extents.insert(axis, 1);
+  }
+  return reshape(x, extents);
+}
+
+// Removes these axes, whose extents must be 1.
+LAMINA_ONE_COPY inline Term squeeze(Term x, AxisSet axes) {
+  Extents extents = x.extents();
+  for (int axis = extents.rank; axis-- > 0;) {
+    if (contains(axes, axis)) extents.erase(axis);
+  }
+  return reshape(x, extents);
+}
+
+// Merges the axes from `first` to `last`, inclusive.
+LAMINA_LAZY Term flatten(Term x, int first, int last) {
+  Extents extents = x.extents();
+  extents[first] = product(extents, first, last + 1);
+  for (int axis = last; axis > first; --axis) extents.erase(axis);
+  return reshape(x, extents);
+}
+
+// Divides an axis into several. One of their sizes may be `dynamic`, and is then inferred.
+LAMINA_LAZY Term unflatten(Term x, int axis, const AxisList<Index>& sizes) {
+  Index known = 1;
+  for (const Index size : sizes) known *= size == dynamic ? 1 : size;
+  const SymInt whole = x.extent(axis);
+  const SymInt rest{whole.constant / known, whole.linear / known, whole.quadratic / known};
+  if (rest * known != whole) {
+    fail(x.graph->function, " cannot divide axis ", axis, " of the shape ", shape_text(x.extents()),
+         " by ", known, whole.is_static() ? "" : " for every batch size");
+  }
+  Extents extents = x.extents();
+  extents.erase(axis);
+  for (const Index size : sizes) extents.insert(axis++, size == dynamic ? rest : size);
+  return reshape(x, extents);
+}
+
+// Returns the term whose axis i is axis `order[i]` of x.
+LAMINA_ONE_COPY inline Term permute(Term x, const Order& order) {
+  TermData term = reading(Primitive::permute, x);
+  term.extents = permuted(term.extents, order);
+  term.with.order = order;
+  return record(*x.graph, term);
+}
+
+LAMINA_ONE_COPY inline Term transpose(Term x, int first, int second) {
+  Order order = plain_order(x.rank());
+  order[first] = second;
+  order[second] = first;
+  return permute(x, order);
+}
+
+// Returns the extents that two operands broadcast to, by NumPy's rule. The public functions have a
+// stricter rule, which the compiler checks. It cannot compare two dynamic extents, so this throws
+// if they differ.
+LAMINA_ONE_COPY inline Extents broadcast(const char* function, const Extents& a, const Extents& b) {
+  Extents result = a.rank < b.rank ? b : a;
+  const Extents& shorter = a.rank < b.rank ? a : b;
+  for (int axis = 0; axis < shorter.rank; ++axis) {
+    SymInt& extent = result[axis + result.rank - shorter.rank];
+    if (extent == 1) extent = shorter[axis];
+    if (extent != shorter[axis] && shorter[axis] != 1) {
+      fail(function, " cannot broadcast the shapes ", shape_text(a), " and ", shape_text(b));
+    }
+  }
+  return result;
+}
+
+// Broadcasts x to these extents. It returns x itself if that has them already.
+LAMINA_ONE_COPY inline Term expand(Term x, const Extents& extents) {
+  if (x.extents() == extents) return x;
+  if (broadcast(x.graph->function, x.extents(), extents) != extents) {
+    fail(x.graph->function, " cannot expand the shape ", shape_text(x.extents()), " to ",
+         shape_text(extents));
+  }
+  if (x.primitive() == Primitive::constant) {
+    TermData constant = x.data();
+    constant.extents = extents;
+    return record(*x.graph, constant);
+  }
+  if (x.rank() < extents.rank) x = unsqueeze(x, all_axes(extents.rank - x.rank()));
+  TermData term = reading(Primitive::expand, x);
+  term.extents = extents;
+  return record(*x.graph, term);
+}
+
+// Returns the `count` positions `start`, `start + step` and so on along an axis. The step may be
+// negative.
+LAMINA_ONE_COPY inline Term slice(Term x, int axis, SymInt start, SymInt count, Index step = 1) {
+  TermData term = reading(Primitive::slice, x);
+  term.extents[axis] = count;
+  term.with.axis = axis;
+  term.with.start = start;
+  term.with.step = step;
+  return record(*x.graph, term);
+}
+
+inline Term flip(Term x, int axis) {
+  return slice(x, axis, x.extent(axis) - 1, x.extent(axis), -1);
+}
+
+// Returns the same elements, through which no gradient passes.
+LAMINA_ONE_COPY inline Term detach(Term x) {
+  return record(*x.graph, reading(Primitive::detach, x));
+}
+
+}  // namespace lamina::inline LAMINA_ISA::detail::trace
+
+namespace lamina::inline LAMINA_ISA::detail::trace {
+
+// Converts the elements of x. It returns x itself if that has the type already.
+LAMINA_ONE_COPY inline Term cast(Term x, ElementType type) {
+  if (x.type() == type) return x;
+  if (x.primitive() == Primitive::constant && type >= ElementType::i64 && x.type() < type) {
+    return full_of_integer(*x.graph, x.extents(), type, x.data().with.number);
+  }
+  TermData term = reading(Primitive::element, x);
+  term.type = type;
+  term.with.op = ElementOp::cast;
+  return record(*x.graph, term);
+}
+
+LAMINA_ONE_COPY inline Term apply(ElementOp op, Term x) {
+  TermData term = reading(Primitive::element, x);
+  term.with.op = op;
+  return record(*x.graph, term);
+}
+
+// A TermOrNumber is an operand of the functions below. A number takes the other operand's type.
+struct TermOrNumber {
+  Term term{};
+  double number = 0;
+
+  TermOrNumber(Term given) : term(given) {}
+  TermOrNumber(double given) : number(given) {}
+
+  ElementType type() const { return term.exists() ? term.type() : ElementType::boolean; }
+  LAMINA_NOINLINE Extents extents() const { return term.exists() ? term.extents() : Extents{}; }
+  LAMINA_NOINLINE Term as(TermGraph& graph, const Extents& all, ElementType common) const {
+    return term.exists() ? expand(cast(term, common), all) : full(graph, all, common, number);
+  }
+};
+
+// At least one of the operands must be a term.
+LAMINA_ONE_COPY inline Term apply(ElementOp op, TermOrNumber a, TermOrNumber b) {
+  TermGraph& graph = *(a.term.exists() ? a : b).term.graph;
+  const Extents extents = broadcast(graph.function, a.extents(), b.extents());
+  const ElementType type = (std::max)(a.type(), b.type());
+  const Term first = a.as(graph, extents, type);
+  TermData term = reading(Primitive::element, first, b.as(graph, extents, type));
+  term.with.op = op;
+  if (op >= ElementOp::less) term.type = ElementType::boolean;
+  // As in PyTorch, the sum of two booleans is their logical or.
+  if (op == ElementOp::add && type == ElementType::boolean) term.with.op = ElementOp::maximum;
+  return record(graph, term);
+}
+
+// The condition may have any type, and holds where it is not zero. Two numbers give a real result.
+LAMINA_ONE_COPY inline Term where(Term condition, TermOrNumber yes, TermOrNumber no) {
+  TermGraph& graph = *condition.graph;
+  const Extents extents = broadcast(graph.function, condition.extents(),
+                                    broadcast(graph.function, yes.extents(), no.extents()));
+  const bool numbers = !yes.term.exists() && !no.term.exists();
+  const ElementType type = numbers ? ElementType::real : (std::max)(yes.type(), no.type());
+  const Term chosen = expand(cast(condition, ElementType::boolean), extents);
+  const Term first = yes.as(graph, extents, type);
+  TermData term = reading(Primitive::element, chosen, first, no.as(graph, extents, type));
+  term.type = type;
+  term.with.op = ElementOp::where;
+  return record(graph, term);
+}
+
+inline Term operator-(Term x) { return apply(ElementOp::negate, x); }
+inline Term operator+(TermOrNumber a, TermOrNumber b) { return apply(ElementOp::add, a, b); }
+inline Term operator-(TermOrNumber a, TermOrNumber b) { return apply(ElementOp::subtract, a, b); }
+inline Term operator*(TermOrNumber a, TermOrNumber b) { return apply(ElementOp::multiply, a, b); }
+inline Term operator/(TermOrNumber a, TermOrNumber b) { return apply(ElementOp::divide, a, b); }
+inline Term operator<(TermOrNumber a, TermOrNumber b) { return apply(ElementOp::less, a, b); }
+inline Term operator>(TermOrNumber a, TermOrNumber b) { return apply(ElementOp::less, b, a); }
+inline Term operator<=(TermOrNumber a, TermOrNumber b) {
+  return apply(ElementOp::less_equal, a, b);
+}
+inline Term operator>=(TermOrNumber a, TermOrNumber b) {
+  return apply(ElementOp::less_equal, b, a);
+}
+inline Term equal(TermOrNumber a, TermOrNumber b) { return apply(ElementOp::equal, a, b); }
+inline Term not_equal(TermOrNumber a, TermOrNumber b) { return apply(ElementOp::not_equal, a, b); }
+inline Term maximum(TermOrNumber a, TermOrNumber b) { return apply(ElementOp::maximum, a, b); }
+inline Term minimum(TermOrNumber a, TermOrNumber b) { return apply(ElementOp::minimum, a, b); }
+inline Term pow(TermOrNumber a, TermOrNumber b) { return apply(ElementOp::pow, a, b); }
+
+// These three take and return booleans.
+inline Term both(Term a, Term b) { return a * b; }
+inline Term either(Term a, Term b) { return maximum(a, b); }
+inline Term negation(Term x) { return equal(x, 0); }
+
+inline Term abs(Term x) { return apply(ElementOp::abs, x); }
+inline Term sign(Term x) { return apply(ElementOp::sign, x); }
+inline Term relu(Term x) { return apply(ElementOp::relu, x); }
+inline Term sqrt(Term x) { return apply(ElementOp::sqrt, x); }
+inline Term exp(Term x) { return apply(ElementOp::exp, x); }
+inline Term expm1(Term x) { return apply(ElementOp::expm1, x); }
+inline Term log(Term x) { return apply(ElementOp::log, x); }
+inline Term log1p(Term x) { return apply(ElementOp::log1p, x); }
+inline Term sin(Term x) { return apply(ElementOp::sin, x); }
+inline Term cos(Term x) { return apply(ElementOp::cos, x); }
+inline Term tanh(Term x) { return apply(ElementOp::tanh, x); }
+inline Term sigmoid(Term x) { return apply(ElementOp::sigmoid, x); }
+inline Term erf(Term x) { return apply(ElementOp::erf, x); }
+inline Term erfc(Term x) { return apply(ElementOp::erfc, x); }
+
+inline Term square(Term x) { return x * x; }
+inline Term reciprocal(Term x) { return 1 / x; }
+inline Term rsqrt(Term x) { return 1 / sqrt(x); }
+inline Term is_nan(Term x) { return not_equal(x, x); }
+
+// Applies `floor`, `ceil` or `round`, which leave integers as they are.
+template <ElementOp Op>
+Term rounded(Term x) {
+  return x.type() == ElementType::real ? apply(Op, x) : x;
+}
+
+// Returns the value of a real constant.
+inline double number_in(Term constant) {
+  return std::bit_cast<double>(constant.data().with.number);
+}
+
+// Raises x to a whole power of at least 1, by repeated squaring.
+LAMINA_ONE_COPY inline Term whole_power(Term x, std::int64_t exponent) {
+  if (exponent == 1) return x;
+  const Term even = square(whole_power(x, exponent / 2));
+  return exponent % 2 == 0 ? even : even * x;
+}
+
+// Raises real numbers to a fixed power, and uses cheaper operations for the common exponents. As in
+// PyTorch, 0.5 and -0.5 use the square root, which differs from `pow` at -0 and at minus infinity.
+LAMINA_ONE_COPY inline Term power(Term x, double exponent) {
+  if (exponent == 0.5) return sqrt(x);
+  if (exponent == -0.5) return rsqrt(x);
+  const double size = std::abs(exponent);
+  if (size != 1 && size != 2 && size != 3 && size != 4) return pow(x, exponent);
+  return whole_power(exponent < 0 ? reciprocal(x) : x, static_cast<std::int64_t>(size));
+}
+
+inline constexpr double not_a_number = std::numeric_limits<double>::quiet_NaN();
+
+// Returns minimum(maximum(x, low), high) with PyTorch's gradients, which go to x alone where it
+// equals a bound, and to nothing where it is NaN.
+LAMINA_ONE_COPY inline Term clamp(Term x, Term low, Term high) {
+  if (x.type() != ElementType::real) return minimum(maximum(x, low), high);
+  const Term below = x < low;
+  const Term above = high < x;
+  const Term up_to_high = x <= high;
+  if (low.primitive() == Primitive::constant && high.primitive() == Primitive::constant &&
+      number_in(low) <= number_in(high)) {
+    return where(below, low, where(up_to_high, x, where(above, high, not_a_number)));
+  }
+  // No condition holds where an operand is NaN, or where x is below two equal bounds.
+  Term result = detach(minimum(maximum(x, low), high));
+  result = where(both(below, low < high), low, result);
+  result = where(both(above, low <= high), high, result);
+  const Term crossed = high < low;
+  result = where(both(crossed, equal(x, x)), high, result);
+  return where(both(up_to_high, low <= x), x, result);
+}
+
+// Returns whether an operation's derivative is zero wherever it exists.
+constexpr bool is_piecewise_constant(ElementOp op) {
+  return op == ElementOp::sign || (op >= ElementOp::floor && op <= ElementOp::round);
+}
+
+// Returns the gradient of x, given the gradient dy of y = op(x).
+LAMINA_LAZY Term unary_gradient(ElementOp op, Term x, Term y, Term dy) {
+  constexpr double erf_slope = 2 * std::numbers::inv_sqrtpi;
+  switch (op) {
+    case ElementOp::negate:
+      return -dy;
+    case ElementOp::abs:
+      return dy * sign(x);
+    case ElementOp::relu:
+      return where(y <= 0, 0, dy);
+    case ElementOp::sqrt:
+      return dy / (2 * y);
+    case ElementOp::exp:
+      return dy * y;
+    case ElementOp::expm1:
+      return dy * (y + 1);
+    case ElementOp::log:
+      return dy / x;
+    case ElementOp::log1p:
+      return dy / (x + 1);
+    case ElementOp::sin:
+      return dy * cos(x);
+    case ElementOp::cos:
+      return dy * -sin(x);
+    case ElementOp::tanh:
+      return dy * (1 - y * y);
+    case ElementOp::sigmoid:
+      return dy * (y * (1 - y));
+    default:
+      return dy * ((op == ElementOp::erf ? erf_slope : -erf_slope) * exp(-(x * x)));
+  }
+}
+
+// Returns the gradient of a if `first` is true, and otherwise that of b, given the gradient dy of
+// y = op(a, b). The special cases are PyTorch's.
+LAMINA_LAZY Term binary_gradient(ElementOp op, bool first, Term a, Term b, Term y, Term dy) {
+  const Term own = first ? a : b;
+  const Term other = first ? b : a;
+  switch (op) {
+    case ElementOp::add:
+      return dy;
+    case ElementOp::subtract:
+      return first ? dy : -dy;
+    case ElementOp::multiply:
+      return dy * other;
+    case ElementOp::divide:
+      return first ? dy / b : -dy * (y / b);
+    case ElementOp::pow:
+      if (first && b.primitive() == Primitive::constant) {
+        const double exponent = number_in(b);
+        return exponent == 0 ? full_like(a, 0) : dy * (power(a, exponent - 1) * exponent);
+      }
+      if (!first && a.primitive() == Primitive::constant && number_in(a) > 0) {
+        return dy * (y * std::log(number_in(a)));
+      }
+      if (first) return where(equal(b, 0), 0, dy * (b * pow(a, b - 1)));
+      return dy * where(both(equal(a, 0), b >= 0), 0, y * log(a));
+    default:
+      // A tie between the operands of a maximum or a minimum gives each half of the gradient.
+      return where(op == ElementOp::maximum ? own < other : other < own, 0,
+                   where(equal(a, b), dy * 0.5, dy));
+  }
+}
+
+// Returns the gradient of one operand of the elementwise term `node`, whose value is y.
+LAMINA_LAZY Term element_gradient(Term node, int operand, Term y, Term dy) {
+  const ElementOp op = node.data().with.op;
+  const Term first = node.operand(0);
+  if (op == ElementOp::where) return operand == 1 ? where(first, dy, 0) : where(first, 0, dy);
+  if (count_operands(op) == 1) return unary_gradient(op, first, y, dy);
+  return binary_gradient(op, operand == 0, first, node.operand(1), y, dy);
+}
+
+}  // namespace lamina::inline LAMINA_ISA::detail::trace
+
+namespace lamina::inline LAMINA_ISA::detail::trace {
+
+// Reduces over some axes, and keeps them with an extent of 1. `argmax` takes a single axis. As in
+// PyTorch, a sum of any integers is a 64-bit integer.
+LAMINA_ONE_COPY inline Term reduce(ReductionOp op, Term x, AxisSet axes) {
+  const ElementType given = x.type();
+  TermData term = reading(Primitive::reduce, cast(x, (std::max)(given, ElementType::i64)));
+  for (int axis = 0; axis < term.extents.rank; ++axis) {
+    if (!contains(axes, axis)) continue;
+    if (op != ReductionOp::sum && term.extents[axis] == 0) {
+      fail(x.graph->function, " needs at least one element along axis ", axis,
+           ", but the shape is ", shape_text(x.extents()));
+    }
+    term.extents[axis] = 1;
+  }
+  term.with.reduction = op;
+  term.with.axes = axes;
+  if (op == ReductionOp::argmax) term.type = ElementType::i64;
+  const Term result = record(*x.graph, term);
+  return op == ReductionOp::max || op == ReductionOp::min ? cast(result, given) : result;
+}
+
+inline Term sum(Term x, AxisSet axes) { return reduce(ReductionOp::sum, x, axes); }
+
+// Returns how many elements a reduction over these axes combines.
+LAMINA_ONE_COPY inline SymInt count_along(Term x, AxisSet axes) {
+  SymInt count = 1;
+  for (int axis = 0; axis < x.rank(); ++axis) {
+    if (contains(axes, axis)) count = count * x.extent(axis);
+  }
+  return count;
+}
+
+LAMINA_ONE_COPY inline Term mean(Term x, AxisSet axes) {
+  const Term total = sum(x, axes);
+  return total / real_count(*x.graph, count_along(x, axes));
+}
+
+// Makes a cumulative sum, a softmax or a log-softmax.
+LAMINA_ONE_COPY inline Term along_axis(Primitive primitive, Term x, int axis) {
+  TermData term = reading(primitive, cast(x, (std::max)(x.type(), ElementType::i64)));
+  term.with.axis = axis;
+  return record(*x.graph, term);
+}
+
+inline Term cumsum(Term x, int axis) { return along_axis(Primitive::cumsum, x, axis); }
+inline Term softmax(Term x, int axis) { return along_axis(Primitive::softmax, x, axis); }
+inline Term log_softmax(Term x, int axis) { return along_axis(Primitive::log_softmax, x, axis); }
+
+// Throws unless two terms have the same extents on every axis but `axis`.
+LAMINA_ONE_COPY inline void require_same_across(int axis, Term a, Term b) {
+  Extents extents = a.extents();
+  extents[axis] = b.extent(axis);
+  if (extents != b.extents()) {
+    fail(a.graph->function, " needs shapes that differ only along axis ", axis, ", not ",
+         shape_text(a.extents()), " and ", shape_text(b.extents()));
+  }
+}
+
+// Returns `base` with `piece` at the positions `start`, `start + step` and so on along an axis.
+// Those positions of `base` must be constant. A concatenation is a chain of inserts into zeros,
+// which the planner runs in place, and padding is one insert.
+LAMINA_ONE_COPY inline Term insert(Term base, Term piece, int axis, SymInt start, Index step = 1) {
+  require_same_across(axis, base, piece);
+  TermData term = reading(Primitive::insert, base, cast(piece, base.type()));
+  term.with.axis = axis;
+  term.with.start = start;
+  term.with.step = step;
+  return record(*base.graph, term);
+}
+
+// Returns the indices as 64-bit integers, and makes the pass throw unless all of them are at least
+// 0 and below `end`.
+LAMINA_ONE_COPY inline Term check_range(Term indices, SymInt end) {
+  TermData term = reading(Primitive::check_range, cast(indices, ElementType::i64));
+  term.with.start = end;
+  return record(*indices.graph, term);
+}
+
+// This is PyTorch's `gather`, for 64-bit indices with the table's extents on the other axes. An
+// index that is out of range gives zero, so a user's indices go through `check_range` first.
+LAMINA_ONE_COPY inline Term gather(Term table, int axis, Term indices) {
+  require_same_across(axis, table, indices);
+  TermData term = reading(Primitive::gather, table, indices);
+  term.extents = indices.extents();
+  term.with.axis = axis;
+  return record(*table.graph, term);
+}
+
+// This is PyTorch's `scatter_add`, for indices as in `gather`, and `listed` with the same extents.
+LAMINA_ONE_COPY inline Term scatter_add(Term table, int axis, Term indices, Term listed) {
+  require_same_across(axis, table, indices);
+  const Term added = expand(cast(listed, table.type()), indices.extents());
+  TermData term = reading(Primitive::scatter_add, table, indices, added);
+  term.with.axis = axis;
+  return record(*table.graph, term);
+}
+
+// Returns the table's slices at these positions along an axis. `indices` is a vector.
+LAMINA_ONE_COPY inline Term index_select(Term table, int axis, Term indices) {
+  Extents extents = table.extents();
+  extents[axis] = indices.extent(0);
+  const Term aligned = unsqueeze(indices, all_axes(extents.rank) & ~only_axis(axis));
+  return gather(table, axis, expand(aligned, extents));
+}
+
+// Multiplies two stacks of real matrices, which must have the same extents but for the last two.
+LAMINA_ONE_COPY inline Term multiply_stacks(Term a, Term b) {
+  TermData term = reading(Primitive::matmul, a, b);
+  term.extents[a.rank() - 1] = b.extent(a.rank() - 1);
+  return record(*a.graph, term);
+}
+
+// This is PyTorch's `matmul`, for real operands with two or more axes each.
+LAMINA_ONE_COPY inline Term broadcast_and_multiply(Term a, Term b) {
+  const auto stack_of = [](Term x) {
+    Extents stack = x.extents();
+    for (int i = 0; i < 2; ++i) stack.erase(stack.rank - 1);
+    return stack;
+  };
+  const auto matrices = [](Extents stack, SymInt rows, SymInt columns) {
+    stack.push_back(rows);
+    stack.push_back(columns);
+    return stack;
+  };
+  const SymInt m = a.extent(a.rank() - 2);
+  const SymInt k = a.extent(a.rank() - 1);
+  const SymInt n = b.extent(b.rank() - 1);
+  if (k != b.extent(b.rank() - 2)) {
+    fail(a.graph->function, " cannot multiply shapes ", shape_text(a.extents()), " and ",
+         shape_text(b.extents()));
+  }
+  const Extents stack = broadcast(a.graph->function, stack_of(a), stack_of(b));
+  // If the whole stack has one right operand, the product and each of its gradients is one GEMM.
+  // The rows are merged only if that keeps each sample's rows together.
+  if (product(stack_of(b)) == 1 && batch_axes(a.extents()) <= 1) {
+    const Term rows = reshape(a, {product(stack) * m, k});
+    return reshape(multiply_stacks(rows, reshape(b, {k, n})), matrices(stack, m, n));
+  }
+  const Term left = expand(a, matrices(stack, m, k));
+  return multiply_stacks(left, expand(b, matrices(stack, k, n)));
+}
+
+// This is PyTorch's `matmul`, for real operands. Either may be a vector.
+LAMINA_ONE_COPY inline Term matmul(Term a, Term b) {
+  const Term left = a.rank() == 1 ? unsqueeze(a, only_axis(0)) : a;
+  const Term y = broadcast_and_multiply(left, b.rank() == 1 ? unsqueeze(b, only_axis(1)) : b);
+  const AxisSet added =
+      (a.rank() == 1 ? only_axis(y.rank() - 2) : 0) | (b.rank() == 1 ? only_axis(y.rank() - 1) : 0);
+  return added == 0 ? y : squeeze(y, added);
+}
+
+// Computes x weight^T over the last axis, and adds the bias if it exists.
+LAMINA_ONE_COPY inline Term linear(Term x, Term weight, Term bias = {}) {
+  const Term y = matmul(x, transpose(weight, 0, 1));
+  return bias.exists() ? y + bias : y;
+}
+
+// Computes one of a convolution's three products. Images and weights have four axes, in PyTorch's
+// order, and the first operand is always an image.
+LAMINA_ONE_COPY inline Term convolve(const ErasedConvolution& kernels, ConvolutionProduct which,
+                                     Term first, Term second) {
+  const Geometry& g = kernels.geometry;
+  TermData term = reading(Primitive::convolution, first, second);
+  if (which == ConvolutionProduct::output) {
+    term.extents = {first.extent(0), g.out_channels, g.y.out(), g.x.out()};
+  } else if (which == ConvolutionProduct::input_gradient) {
+    term.extents = {first.extent(0), g.in_channels, g.y.in, g.x.in};
+  } else {
+    term.extents = {g.out_channels, g.group_inputs(), g.y.kernel, g.x.kernel};
+  }
+  term.with.product = which;
+  term.with.address = &kernels;
+  return record(*first.graph, term);
+}
+
+// Returns the order that moves the first batch axis, if there is one, to the front.
+LAMINA_ONE_COPY inline Order batch_first(const Extents& extents) {
+  Order order = plain_order(extents.rank);
+  if (const AxisSet axes = batch_axes(extents); axes != 0) {
+    order.erase(std::countr_zero(axes));
+    order.insert(0, std::countr_zero(axes));
+  }
+  return order;
+}
+
+// Returns random numbers from a new stream. They are drawn with the batch as the outermost axis, so
+// that a sample's numbers do not depend on how the batch is split.
+LAMINA_ONE_COPY inline Term random(TermGraph& graph, RandomLaw law, const Extents& extents) {
+  const Order order = batch_first(extents);
+  TermData term{.primitive = Primitive::random, .extents = permuted(extents, order)};
+  term.with.law = law;
+  term.with.number = graph.next_stream++;
+  return permute(record(graph, term), inverse(order));
+}
+
+// Returns whether a term's result for one sample depends on the other samples of the batch, or on
+// the sample's position among them.
+LAMINA_LAZY bool mixes_samples(const TermGraph& graph, const TermData& term) {
+  const AxisSet own = batch_axes(term.extents);
+  const auto along_batch = [&](std::size_t operand) {
+    return contains(batch_axes(graph[term.operands[operand]].extents), term.with.axis);
+  };
+  if (product(term.extents).degree() > 1 || term.primitive == Primitive::batch_count) return true;
+  if (term.primitive == Primitive::positions) return contains(own, term.with.axis);
+  if (term.count_operands() == 0) return false;
+  const Extents& from = graph[term.operands[0]].extents;
+  if (term.primitive == Primitive::scatter_add) return along_batch(0) || along_batch(1);
+  // A result that has lost the batch axis is a reduction over it, or a GEMM along it.
+  if (own == 0) return batch_axes(from) != 0;
+  switch (term.primitive) {
+    case Primitive::reshape:
+      return product(from, 0, std::countr_zero(batch_axes(from))) !=
+             product(term.extents, 0, std::countr_zero(own));
+    case Primitive::slice:
+    case Primitive::insert:
+    case Primitive::cumsum:
+    case Primitive::softmax:
+    case Primitive::log_softmax:
+    case Primitive::gather:
+      return along_batch(0);
+    default:
+      return false;
+  }
+}
+
+}  // namespace lamina::inline LAMINA_ISA::detail::trace
+
+namespace lamina::inline LAMINA_ISA::detail::trace {
+
+constexpr LayerInfo function_info(std::string_view name, const Traits& traits) {
+  return {.name = name,
+          .output = {},
+          .parameters = {},
+          .traits = traits,
+          .built_in = true,
+          .origin = NodeOrigin::function};
+}
+
+constexpr LayerInfo activation_info(std::string_view name, Activation activation) {
+  return function_info(name,
+                       {.kind = Kind::activation, .layout = Layout::any, .activation = activation});
+}
+
+// Returns what the planner's fusion must know about a function. Those that a layer can absorb look
+// like the layer that does the same.
+LAMINA_LAZY const LayerInfo& info_for(const TermGraph& terms, const TermData& term) {
+  static constexpr std::array infos{
+      function_info("function", {}),
+      function_info("Softmax", {}),
+      function_info("function", {.layout = Layout::any}),
+      function_info("Add", {.kind = Kind::add, .layout = Layout::any}),
+      activation_info("ReLU", Activation::relu),
+      activation_info("Tanh", Activation::tanh),
+      activation_info("Sigmoid", Activation::sigmoid)};
+  const auto& [any, softmax, elementwise, add, relu, tanh, sigmoid] = infos;
+  if (term.primitive != Primitive::element) {
+    return term.primitive == Primitive::softmax ? softmax : any;
+  }
+  const auto is_whole = [&](TermId operand) {
+    const Primitive primitive = terms[operand].primitive;
+    return primitive != Primitive::constant && primitive != Primitive::expand;
+  };
+  const ElementOp op = term.with.op;
+  if (op == ElementOp::add && is_whole(term.operands[0]) && is_whole(term.operands[1])) return add;
+  if (op == ElementOp::relu) return relu;
+  if (op == ElementOp::tanh) return tanh;
+  return op == ElementOp::sigmoid ? sigmoid : elementwise;
+}
+
+// Returns the term for the first value of the graph that has none yet.
+LAMINA_LAZY TermData term_for(const OpGraph& graph, TermGraph& terms) {
+  const std::size_t value = terms.size();
+  if (value >= graph.inputs.size() &&
+      graph.producer_of(value).layer->traits.kind == Kind::identity) {
+    return reading(Primitive::reshape, {&terms, graph.producer_of(value).sources[0]});
+  }
+  const ValueType& type = graph.type_of(value);
+  TermData term{.type = element_type_of(type.type), .extents = {type.rows}};
+  for (const Index extent : type.shape) term.extents.push_back(extent);
+  return term;
+}
+
+// Adds the node for the first term that has none yet. The node's shape is kept in `shape`.
+LAMINA_LAZY void add_function_node(OpGraph& graph, const TermGraph& terms, std::string_view path,
+                                   std::array<Index, max_axes>& shape) {
+  const TermData& term = terms[graph.value_count()];
+  OpNode& node = graph.nodes.emplace_back();
+  node.layer = &info_for(terms, term);
+  assign(node.path, path);
+  for (const TermId operand : term.operands) {
+    if (operand != no_term) push_back(node.sources, operand);
+  }
+  const int rank = term.extents.rank;
+  for (int axis = 1; axis < rank; ++axis) shape[to_size(axis - 1)] = term.extents[axis].as_extent();
+  node.type = ValueType{.shape = {shape.data(), to_size((std::max)(rank - 1, 0))},
+                        .size = product(term.extents, 1).as_extent(),
+                        .type = storage_of(term.type, graph.scalar),
+                        .rows = rank > 0 ? term.extents[0] : SymInt{1}};
+  if (mixes_samples(terms, term)) node.mixes_samples = term.function;
+  if (term.primitive == Primitive::random)
+    node.stream = static_cast<std::uint32_t>(term.with.number);
+  if (term.primitive == Primitive::parameter) {
+    push_back(node.slices, graph.slice_of(graph.directory.entries[to_size(term.with.number)]));
+  }
+}
+
+// Returns the positions of the nodes from `first` on, so that each comes after what it reads. The
+// order follows the operands of the `outputs` from left to right, and unused nodes come last.
+LAMINA_LAZY std::vector<std::size_t> order_by_use(const OpGraph& graph, std::size_t first,
+                                                  std::span<const std::size_t> outputs) {
+  // For each node, this counts the sources that have been visited, and then the node itself.
+  auto visits = vector_of<std::size_t>(graph.nodes.size() - first);
+  std::vector<std::size_t> order;
+  std::vector<std::size_t> path;
+  for (std::size_t root = 0; root < outputs.size() + visits.size(); ++root) {
+    const std::size_t start = graph.inputs.size() + first;
+    push_back(path, root < outputs.size() ? outputs[root] : start + root - outputs.size());
+    while (!path.empty()) {
+      const std::size_t value = path.back();
+      const std::size_t visit = value < start ? no_value : visits[value - start]++;
+      const std::size_t sources = value < start ? 0 : graph.producer_of(value).sources.size();
+      if (visit < sources) {
+        push_back(path, graph.producer_of(value).sources[visit]);
+        continue;
+      }
+      if (visit == sources) push_back(order, value - graph.inputs.size());
+      path.pop_back();
+    }
+  }
+  return order;
+}
+
+// Numbers the random streams of a traced layer's nodes and new tensors again, in the order of
+// `order_by_use`. Compilers evaluate the operands of `f(x) + g(x)` in different orders, and that
+// must change neither the initial weights nor any later random number.
+LAMINA_LAZY void number_streams(OpGraph& graph, const TermGraph& terms, std::size_t first_node,
+                                std::size_t first_tensor, std::span<const std::size_t> outputs) {
+  const auto is_random = [&](std::size_t node) {
+    return terms[graph.inputs.size() + node].primitive == Primitive::random;
+  };
+  std::uint32_t next_layer = 0;
+  std::uint32_t next_function = 0;
+  for (std::size_t node = graph.nodes.size(); node-- > first_node;) {
+    if (graph.nodes[node].is_source_layer()) next_layer = graph.nodes[node].stream;
+    if (is_random(node)) next_function = graph.nodes[node].stream;
+  }
+  std::vector<TensorInfo>& tensors = graph.directory.entries;
+  auto numbered = vector_of<std::size_t>(tensors.size());
+  auto next_tensor = static_cast<std::uint32_t>(first_tensor);
+  for (const std::size_t position : order_by_use(graph, first_node, outputs)) {
+    OpNode& node = graph.nodes[position];
+    if (node.is_source_layer()) node.stream = next_layer++;
+    if (is_random(position)) node.stream = next_function++;
+    for (const TensorSlice& slice : node.slices) {
+      if (slice.size == 0 || slice.entry < first_tensor || numbered[slice.entry]++ > 0) continue;
+      tensors[slice.entry].stream = next_tensor++;
+    }
+  }
+  for (std::size_t position = first_node; position < graph.nodes.size(); ++position) {
+    OpNode& node = graph.nodes[position];
+    if (node.repeats != no_value) node.stream = graph.producer_of(node.repeats).stream;
+  }
+}
+
+}  // namespace lamina::inline LAMINA_ISA::detail::trace
+
+// ---- lamina/trace/planning/functions_planner.hpp ----
+
+// Plans the functions of a network's traced layers, in step with the planner of its other layers.
+// plan/function_planner.hpp describes how the two work together.
+//
+// All the functions of the network are copied into one SimplifyingGraph, in which the outputs of
+// layers are external terms. For training, the derivative rules add the whole backward pass to that
+// graph, with an external term for each gradient that a layer will supply. So the backward pass is
+// simplified and fused as the forward pass is, and no function has a backward kernel.
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <forward_list>
+#include <memory>
+#include <string_view>
+#include <vector>
+
+// ---- lamina/trace/graph/derivatives.hpp ----
+
+// Implements reverse-mode differentiation of terms. Every rule is written with terms, so a gradient
+// is a term like any other, and can be differentiated again. `grad` uses this while a function is
+// traced, and the planner uses it for the backward pass of training.
+
+#include <cstddef>
+#include <vector>
+
+namespace lamina::inline LAMINA_ISA::detail::trace {
+
+// Returns whether a gradient can pass from a term to one of its operands.
+LAMINA_ONE_COPY inline bool passes_gradient(const TermGraph& graph, TermId id, int operand) {
+  const TermData& term = graph[id];
+  if (term.type != ElementType::real || term.primitive == Primitive::detach) return false;
+  if (term.primitive == Primitive::element && is_piecewise_constant(term.with.op)) return false;
+  return graph[term.operands[to_size(operand)]].type == ElementType::real;
+}
+
+// Returns the gradient of the operand of a reshape, a permutation, a broadcast or a slice.
+LAMINA_LAZY Term view_gradient(const TermData& view, Term x, Term dy) {
+  if (view.primitive == Primitive::reshape) return reshape(dy, x.extents());
+  if (view.primitive == Primitive::permute) return permute(dy, inverse(view.with.order));
+  if (view.primitive == Primitive::slice) {
+    return insert(full_like(x, 0), dy, view.with.axis, view.with.start, view.with.step);
+  }
+  AxisSet stretched = 0;
+  for (int axis = 0; axis < x.rank(); ++axis) {
+    if (x.extent(axis) != view.extents[axis]) stretched |= only_axis(axis);
+  }
+  return stretched == 0 ? dy : sum(dy, stretched);
+}
+
+// Returns the gradient of one operand of a product of a convolution, which is another of the three.
+LAMINA_LAZY Term convolution_gradient(const Attributes& with, bool first, Term a, Term b, Term dy) {
+  using enum ConvolutionProduct;
+  const auto& kernels = *static_cast<const ErasedConvolution*>(with.address);
+  if (with.product == output) {
+    return first ? convolve(kernels, input_gradient, dy, b)
+                 : convolve(kernels, weight_gradient, a, dy);
+  }
+  if (with.product == input_gradient) {
+    return first ? convolve(kernels, output, dy, b) : convolve(kernels, weight_gradient, dy, a);
+  }
+  return first ? convolve(kernels, input_gradient, b, dy) : convolve(kernels, output, a, dy);
+}
+
+// Returns the gradient of one operand of `node`, given the node's gradient dy. `y` is the node
+// itself, or another term with the same value that is cheaper to read.
+LAMINA_LAZY Term operand_gradient(Term node, int operand, Term y, Term dy) {
+  const TermData term = node.data();
+  const Attributes& with = term.with;
+  const Term a = node.operand(0);
+  const Term b = node.operand(1);
+  const int last = term.extents.rank - 1;
+  switch (term.primitive) {
+    case Primitive::element:
+      return element_gradient(node, operand, y, dy);
+    case Primitive::insert:
+      return operand == 0 ? dy : slice(dy, with.axis, with.start, b.extent(with.axis), with.step);
+    case Primitive::reduce: {
+      if (with.reduction == ReductionOp::sum) return expand(dy, a.extents());
+      // The elements that tie for a maximum or a minimum share its gradient equally.
+      const Term chosen = cast(equal(a, y), ElementType::real);
+      return dy / sum(chosen, with.axes) * chosen;
+    }
+    case Primitive::cumsum:
+      return flip(cumsum(flip(dy, with.axis), with.axis), with.axis);
+    case Primitive::softmax:
+      return y * (dy - sum(y * dy, only_axis(with.axis)));
+    case Primitive::log_softmax: {
+      const Term total = sum(dy, only_axis(with.axis));
+      return dy - exp(y) * total;
+    }
+    case Primitive::gather:
+      return scatter_add(full_like(a, 0), with.axis, b, dy);
+    case Primitive::scatter_add:
+      return operand == 0 ? dy : gather(dy, with.axis, b);
+    case Primitive::matmul:
+      return operand == 0 ? multiply_stacks(dy, transpose(b, last - 1, last))
+                          : multiply_stacks(transpose(a, last - 1, last), dy);
+    case Primitive::convolution:
+      return convolution_gradient(with, operand == 0, a, b, dy);
+    default:
+      return view_gradient(term, a, dy);
+  }
+}
+
+// A Backpropagation holds the state of one differentiation. The caller marks the terms whose
+// gradients it needs with `require`, and calls `inherit` on the later terms in order. It then gives
+// the results their gradients with `add`, and calls `pass_on` for each term from last to first.
+class Backpropagation {
+ public:
+  explicit Backpropagation(TermGraph& graph) : graph_(graph) {}
+
+  // This is PyTorch's `requires_grad`.
+  bool is_required(TermId id) { return state_of(id).required; }
+  void require(TermId id) { state_of(id).required = true; }
+
+  // Marks a term as required if a gradient can pass from it to a term that is.
+  LAMINA_LAZY LAMINA_ONE_COPY void inherit(TermId id) {
+    for (int i = 0; i < graph_[id].count_operands(); ++i) {
+      if (is_required(graph_[id].operands[to_size(i)]) && passes_gradient(graph_, id, i)) {
+        require(id);
+      }
+    }
+  }
+
+  // Returns the sum of the gradients that a term has got. It does not exist if there are none.
+  Term gradient_of(TermId id) { return {&graph_, state_of(id).gradient}; }
+
+  LAMINA_LAZY LAMINA_ONE_COPY void add(TermId id, Term gradient) {
+    const Term before = gradient_of(id);
+    const Term total = before.exists() ? before + gradient : gradient;
+    state_of(id).gradient = total.id;
+  }
+
+  // Passes the gradient of a term on to its operands. `value` is as `y` in `operand_gradient`.
+  LAMINA_LAZY LAMINA_ONE_COPY void pass_on(TermId id, TermId value) {
+    const Term node{&graph_, id};
+    const Term dy = gradient_of(id);
+    if (!dy.exists()) return;
+    for (int i = 0; i < graph_[id].count_operands(); ++i) {
+      const TermId operand = node.operand(i).id;
+      if (!is_required(operand) || !passes_gradient(graph_, id, i)) continue;
+      add(operand, operand_gradient(node, i, Term{&graph_, value}, dy));
+    }
+  }
+
+ private:
+  struct State {
+    bool required = false;
+    TermId gradient = no_term;
+  };
+
+  LAMINA_LAZY LAMINA_ONE_COPY State& state_of(TermId id) {
+    while (states_.size() <= id) push_back(states_, State{});
+    return states_[id];
+  }
+
+  TermGraph& graph_;
+  std::vector<State> states_;
+};
+
+}  // namespace lamina::inline LAMINA_ISA::detail::trace
+
+// ---- lamina/trace/graph/inspection.hpp ----
+
+// Answers the questions that the rest of the library asks about a term of traced code: how much
+// work it is, and where a sequence's time axis is in its operands.
+
+namespace lamina::inline LAMINA_ISA::detail::trace {
+
+// Estimates a term's floating-point operations for a batch of this size, as layers count theirs.
+LAMINA_LAZY Index count_flops(const TermGraph& graph, const TermData& term, Index batch) {
+  if (term.type != ElementType::real) return 0;
+  const Index size = product(term.extents).at(batch);
+  switch (term.primitive) {
+    case Primitive::element:
+    case Primitive::cumsum:
+    case Primitive::softmax:
+    case Primitive::log_softmax:
+      return size;
+    case Primitive::reduce:
+      return product(graph[term.operands[0]].extents).at(batch);
+    case Primitive::matmul:
+      return 2 * size * graph[term.operands[0]].extents[term.extents.rank - 1].at(batch);
+    case Primitive::convolution: {
+      const Geometry& geometry = static_cast<const ErasedConvolution*>(term.with.address)->geometry;
+      const Index images = graph[term.operands[0]].extents[0].at(batch);
+      return images * 2 * geometry.out_size() * geometry.depth();
+    }
+    default:
+      return 0;
+  }
+}
+
+// Returns whether the positions along an axis of a term's result match those of an operand.
+LAMINA_LAZY bool keeps_axis(const TermData& term, std::size_t operand, int axis) {
+  switch (term.primitive) {
+    case Primitive::matmul:
+      return axis != term.extents.rank - (operand == 0 ? 1 : 2);
+    case Primitive::convolution:
+      return operand == 0 && axis != 1 && term.with.product == ConvolutionProduct::output;
+    case Primitive::slice:
+    case Primitive::insert:
+    case Primitive::gather:
+    case Primitive::scatter_add:
+      return axis != term.with.axis;
+    default:
+      return true;
+  }
+}
+
+// A term's result has `length` time steps, which are `stride` elements apart in row-major order.
+// Returns how far apart they are in an operand, or 0 if that has no such steps. A reshape may have
+// merged the steps with their neighbours, so they need not be a whole axis.
+LAMINA_LAZY Index stride_in_operand(const TermGraph& graph, const TermData& term,
+                                    std::size_t operand, Index length, Index stride) {
+  if (term.primitive == Primitive::reshape) return stride;
+  const Extents& from = graph[term.operands[operand]].extents;
+  if (from.rank != term.extents.rank) return 0;
+  for (int axis = term.extents.rank; axis-- > 0;) {
+    const SymInt after = product(term.extents, axis + 1);
+    if (!after.is_static() || after == 0 || stride % after.constant != 0) return 0;
+    const Index span = after.constant * term.extents[axis].at(1);
+    if (span % (length * stride) != 0 || (span == stride && span != after.constant)) continue;
+    const int source = term.primitive == Primitive::permute ? term.with.order[axis] : axis;
+    const SymInt inner = product(from, source + 1);
+    const bool kept = from[source] == term.extents[axis] && keeps_axis(term, operand, axis);
+    return kept && inner.is_static() ? stride / after.constant * inner.constant : 0;
+  }
+  return 0;
+}
+
+}  // namespace lamina::inline LAMINA_ISA::detail::trace
+
+// ---- lamina/trace/planning/scheduler.hpp ----
+
+// A Scheduler turns terms into kernels. It computes a term only when its result is asked for, after
+// whatever that depends on, and remembers where each result is.
+//
+// It also chooses layouts. An elementwise result has its axes in the same order in memory as its
+// first operand, as in PyTorch, so a function between two convolutions stays channels-last. An
+// operand is copied only if a kernel cannot take its strides.
+
+#include <cstddef>
+#include <utility>
+#include <vector>
+
+// ---- lamina/trace/planning/kernel_list.hpp ----
+
+// A KernelList adds the kernels of traced code to one pass of a plan, once their operands' places
+// are known. It allocates their buffers, and records how long each must live.
+
+#include <cstddef>
+#include <memory>
+#include <utility>
+#include <vector>
+
+namespace lamina::inline LAMINA_ISA::detail::trace {
+
+class KernelList {
+ public:
+  KernelList(PlanBuilder& builder, const TraceBackend& backend)
+      : builder_(builder), backend_(backend) {}
+
+  // Makes the later kernels part of the backward pass.
+  void start_backward() { backward_ = true; }
+
+  DType storage_for(const TermData& term) const { return storage_of(term.type, backend_.scalar); }
+
+  // Adds a buffer for a term, with its axes in this order.
+  LAMINA_LAZY Place allocate(const TermData& term, const Order& order) {
+    const DType type = storage_for(term);
+    return {.base = Base::slot,
+            .index = builder_.allocate(size_of(type), product(term.extents)),
+            .type = type,
+            .strides = dense_strides(term.extents, order)};
+  }
+
+  // Lets a new buffer take over the memory of an input of the elementwise kernel that fills it, if
+  // that kernel reads each of the input's elements only where it writes one.
+  LAMINA_LAZY void allow_in_place(const KernelCall& kernel) {
+    const Place& output = kernel.output;
+    std::array<Slot, 2> candidates{};
+    for (const Place& input : kernel.inputs) {
+      bool safe = input.base == Base::slot;
+      for (const Place& other : kernel.inputs) {
+        if (other.base != Base::slot || other.index != input.index) continue;
+        safe = safe && other.offset == 0 && other.type == output.type &&
+               other.strides == output.strides;
+      }
+      if (safe) candidates[candidates[0] == no_slot ? 0 : 1] = input.index;
+    }
+    builder_.allow_in_place(output.index, candidates[0], candidates[1]);
+  }
+
+  // Adds a kernel that computes `term`.
+  LAMINA_LAZY void add(KernelCall&& kernel, const TermData& term) {
+    if (product(term.extents) == 0) return;
+    if (kernel.primitive == Primitive::check_range) builder_.allow_device_errors();
+    for (const Place& input : kernel.inputs) keep(input);
+    keep(kernel.output);
+    Operation operation{.run = backend_.run, .node = term.origin};
+    // All kernels but the convolutions need the same scratch memory, so only the first asks for it.
+    if (kernel.primitive == Primitive::convolution || !std::exchange(has_workspace_, true)) {
+      operation.workspace = backend_.workspace;
+    }
+    // Distributed training reads the slices to see when a parameter's gradient is complete.
+    if (kernel.output.base == Base::gradients) {
+      for (const TensorInfo& entry : builder_.graph.directory.entries) {
+        if (!entry.trained() || entry.offset != kernel.output.index) continue;
+        push_back(operation.bindings.slices, builder_.graph.slice_of(entry));
+      }
+    }
+    kernel.function = term.function;
+    operation.bindings.kernel = std::make_shared<const KernelCall>(std::move(kernel));
+    push_back(backward_ ? builder_.plan.backward : builder_.plan.forward, std::move(operation));
+  }
+
+ private:
+  // What the backward pass reads of the forward pass lives until the end, so that `backward` can be
+  // called twice.
+  void keep(const Place& place) {
+    if (place.base != Base::slot) return;
+    const bool from_forward =
+        backward_ && builder_.plan.buffers[place.index].first < builder_.plan.forward.size();
+    builder_.keep(place.index, from_forward ? ArenaBuffer::end_of_pass : builder_.now());
+  }
+
+  PlanBuilder& builder_;
+  const TraceBackend& backend_;
+  bool backward_ = false;
+  bool has_workspace_ = false;
+};
+
+}  // namespace lamina::inline LAMINA_ISA::detail::trace
+
+// ---- lamina/trace/planning/kernel_loops.hpp ----
+
+// Makes the KernelCall of each kind of term, from the places of its operands. Each call gets the
+// simplest loop that covers them, since the kernels are fastest with few, long axes.
+
+#include <utility>
+#include <vector>
+
+// ---- lamina/trace/planning/formula.hpp ----
+
+// Collects the elementwise terms that share a kernel into a formula (backend/strided.hpp).
+
+#include <bit>
+#include <cstddef>
+#include <cstdint>
+#include <vector>
+
+namespace lamina::inline LAMINA_ISA::detail::trace {
+
+// A Formula is the steps that compute a term, and the places that they load.
+struct Formula {
+  std::vector<FormulaStep> steps{};
+  // This has the term that each step computes.
+  std::vector<TermId> terms{};
+  std::vector<Place> inputs{};
+
+  // These functions return the position of the step that they add.
+  LAMINA_LAZY LAMINA_ONE_COPY std::uint8_t add(const FormulaStep& step, TermId id = no_term) {
+    push_back(steps, step);
+    push_back(terms, id);
+    return static_cast<std::uint8_t>(steps.size() - 1);
+  }
+
+  LAMINA_LAZY std::uint8_t load(const Place& place, ElementType type, TermId id = no_term) {
+    push_back(inputs, place);
+    return add({.type = type, .operands = {static_cast<std::uint8_t>(inputs.size() - 1)}}, id);
+  }
+
+  // Adds the steps of a term. The term is loaded if it has a place, and is otherwise computed from
+  // its operands. partition.hpp has made sure that all of them fit.
+  LAMINA_LAZY LAMINA_ONE_COPY std::uint8_t add_term(const TermGraph& graph,
+                                                    const std::vector<Place>& places, TermId id) {
+    for (std::size_t i = 0; i < terms.size(); ++i) {
+      if (terms[i] == id) return static_cast<std::uint8_t>(i);
+    }
+    const TermData& term = graph[id];
+    FormulaStep step{.op = term.with.op, .type = term.type};
+    if (term.primitive == Primitive::constant) {
+      step.op = ElementOp::constant;
+      step.integer = term.with.number;
+      if (term.type == ElementType::real) step.real = std::bit_cast<double>(term.with.number);
+    } else if (places[id].base != Base::nowhere) {
+      return load(places[id], term.type, id);
+    }
+    for (std::size_t i = 0; i < to_size(term.count_operands()); ++i) {
+      step.operands[i] = add_term(graph, places, term.operands[i]);
+    }
+    return add(step, id);
+  }
+
+  // Adds what is at a place to the result.
+  LAMINA_LAZY void add_to_result(const Place& place) {
+    const ElementType type = steps.back().type;
+    const auto result = static_cast<std::uint8_t>(steps.size() - 1);
+    const std::uint8_t before = load(place, type);
+    add({.op = ElementOp::add, .type = type, .operands = {before, result}});
+  }
+};
+
+}  // namespace lamina::inline LAMINA_ISA::detail::trace
+
+namespace lamina::inline LAMINA_ISA::detail::trace {
+
+// Puts the axes of a kernel's loop in this order, drops those of extent 1, and merges neighbours
+// that are evenly spaced in all the places. The places may have more axes, which stay at the end.
+LAMINA_LAZY void arrange_loop(KernelCall& kernel, Order order, bool with_output) {
+  std::vector<Place*> places;
+  for (Place& input : kernel.inputs) push_back(places, &input);
+  if (with_output) push_back(places, &kernel.output);
+  Extents& loop = kernel.loop;
+  loop = permuted(loop, order);
+  for (Place* place : places) {
+    while (order.rank < place->strides.rank) order.push_back(order.rank);
+    place->strides = permuted(place->strides, order);
+  }
+  for (int axis = loop.rank; axis-- > 0;) {
+    bool merges = axis + 1 < loop.rank;
+    for (const Place* place : places) {
+      merges = merges && place->strides[axis] == place->strides[axis + 1] * loop[axis + 1];
+    }
+    if (!merges && loop[axis] != 1) continue;
+    if (merges) loop[axis + 1] = loop[axis + 1] * loop[axis];
+    loop.erase(axis);
+    for (Place* place : places) place->strides.erase(axis);
+  }
+}
+
+LAMINA_LAZY LAMINA_ONE_COPY KernelCall formula_call(Formula&& formula, const Extents& loop) {
+  const auto operations = static_cast<Index>(formula.steps.size() - formula.inputs.size());
+  return {.loop = loop,
+          .inputs = std::move(formula.inputs),
+          .program = ElementProgram{formula.steps},
+          .flops = product(loop) * operations};
+}
+
+// The loop of an elementwise kernel follows its output's order in memory.
+LAMINA_LAZY KernelCall map_call(Formula&& formula, const Extents& extents, const Place& to) {
+  KernelCall kernel = formula_call(std::move(formula), extents);
+  kernel.output = to;
+  arrange_loop(kernel, order_in_memory(to, extents), /*with_output=*/true);
+  return kernel;
+}
+
+// Reduces a formula with the extents `from`. `order` comes in as the operand's order in memory. The
+// reduced axes are moved next to the innermost of them, and `order` goes out as that of the result.
+LAMINA_LAZY KernelCall reduction_call(Formula&& formula, const TermData& term, const Extents& from,
+                                      Order& order) {
+  KernelCall kernel = formula_call(std::move(formula), from);
+  kernel.primitive = Primitive::reduce;
+  kernel.with = term.with;
+  kernel.flops = kernel.flops + product(from);
+  const auto is_reduced = [&](int axis) { return contains(term.with.axes, axis); };
+  const Order given = std::exchange(order, Order{});
+  int end = from.rank;
+  while (end > 0 && (!is_reduced(given[end - 1]) || from[given[end - 1]] == 1)) --end;
+  for (SymInt* size : {&kernel.outer, &kernel.length, &kernel.inner}) {
+    for (int place = 0; place < from.rank; ++place) {
+      const SymInt* own = is_reduced(given[place]) ? &kernel.length : &kernel.outer;
+      if (size != (place < end ? own : &kernel.inner)) continue;
+      order.push_back(given[place]);
+      *size = *size * from[given[place]];
+    }
+  }
+  arrange_loop(kernel, order, /*with_output=*/false);
+  return kernel;
+}
+
+// This is for a cumulative sum or a softmax, whose operand and result are contiguous in this order.
+LAMINA_LAZY KernelCall axis_call(const TermData& term, const Order& order) {
+  const Extents stored = permuted(term.extents, order);
+  const int axis = inverse(order)[term.with.axis];
+  return {.primitive = term.primitive,
+          .outer = product(stored, 0, axis),
+          .length = stored[axis],
+          .inner = product(stored, axis + 1),
+          .flops = product(stored)};
+}
+
+// This is for checking indices and for drawing random numbers. Both need to know which sample an
+// element belongs to, and count all the elements as one sample if that is not clear.
+LAMINA_LAZY KernelCall sample_call(const TermData& term) {
+  const SymInt size = product(term.extents);
+  KernelCall kernel{.primitive = term.primitive, .with = term.with, .length = size};
+  if (batch_axes(term.extents) == only_axis(0) && size == SymInt{0, size.linear, 0}) {
+    kernel.outer = SymInt::batch();
+    kernel.length = size.linear;
+  }
+  return kernel;
+}
+
+// All three places must be matrices (`is_matrix`). `depth` is the GEMM's K.
+LAMINA_LAZY KernelCall gemm_call(const TermData& term, SymInt depth, const Place& a, const Place& b,
+                                 const Place& to) {
+  const int last = term.extents.rank - 1;
+  // A GEMM writes rows, so a result with contiguous columns is computed as b^T a^T.
+  const bool transposed = !is_matrix(to, term.extents, last);
+  KernelCall kernel{.primitive = Primitive::matmul,
+                    .loop = term.extents,
+                    .output = to,
+                    .outer = term.extents[transposed ? last : last - 1],
+                    .length = depth,
+                    .inner = term.extents[transposed ? last - 1 : last]};
+  push_back(kernel.inputs, transposed ? b : a);
+  push_back(kernel.inputs, transposed ? a : b);
+  for (Place* place : {&kernel.inputs.front(), &kernel.inputs.back(), &kernel.output}) {
+    if (transposed) std::swap(place->strides[last - 1], place->strides[last]);
+  }
+  const SymInt size = product(term.extents);
+  if (size.degree() + depth.degree() <= 2) kernel.flops = 2 * size * depth;
+  for (const int axis : {last, last - 1}) kernel.loop.erase(axis);
+  arrange_loop(kernel, plain_order(last - 1), /*with_output=*/true);
+  return kernel;
+}
+
+}  // namespace lamina::inline LAMINA_ISA::detail::trace
+
+// ---- lamina/trace/planning/partition.hpp ----
+
+// Decides which terms share a kernel. An elementwise term is fused into the kernel of its readers
+// if they all run in the same one, which is an elementwise kernel or a reduction. Its elements are
+// then never stored. A view is never fused, so its operand is always stored.
+//
+// The backward pass is divided in the same way. If it reads an elementwise term that the forward
+// pass did not store, it computes that again, which is cheaper than the trip through memory.
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <vector>
+
+namespace lamina::inline LAMINA_ISA::detail::trace {
+
+enum class Role : std::uint8_t {
+  // The term is computed into memory of its own, or is a view.
+  stored,
+  // The term is a step in the formula of another kernel.
+  fused,
+  // The term has one reader, which says where to put it. A part of a concatenation is written
+  // straight into the whole, for example.
+  deferred,
+};
+
+class Partition {
+ public:
+  Partition() = default;
+
+  // Divides the terms that the `roots` depend on. Those that have a place already are not computed
+  // again, and `places` has an item for every term.
+  LAMINA_LAZY Partition(const TermGraph& graph, const std::vector<Place>& places,
+                        const std::vector<TermId>& roots)
+      : terms_(vector_of<Use>(graph.size())) {
+    for (const TermId root : roots) note_reader(root, no_term, /*places_it=*/true);
+    for (TermId id = graph.size(); id-- > 0;) {
+      if (terms_[id].readers == 0 || places[id].base != Base::nowhere) continue;
+      const TermData& term = graph[id];
+      const TermId kernel = assign(graph, id);
+      for (int i = 0; i < term.count_operands(); ++i) {
+        const bool places_it = term.primitive == Primitive::insert ||
+                               (term.primitive == Primitive::scatter_add && i == 0);
+        note_reader(term.operands[to_size(i)], kernel, places_it);
+      }
+    }
+  }
+
+  Role operator[](TermId id) const { return terms_[id].role; }
+
+ private:
+  struct Use {
+    Role role = Role::stored;
+    int readers = 0;
+    // This is the last term of the formula that all the readers are in, if there is one.
+    TermId kernel = no_term;
+    bool placed_by_reader = false;
+    // For the last term of a formula, these are the formula's operations, and what it loads.
+    std::size_t operations = 0;
+    std::vector<TermId> leaves{};
+  };
+
+  void note_reader(TermId id, TermId kernel, bool places_it) {
+    Use& use = terms_[id];
+    use.kernel = use.readers == 0 || use.kernel == kernel ? kernel : no_term;
+    use.placed_by_reader = ++use.readers == 1 && places_it;
+  }
+
+  // Gives a term its role, and returns the kernel that its operands may be fused into.
+  LAMINA_LAZY TermId assign(const TermGraph& graph, TermId id) {
+    Use& use = terms_[id];
+    const bool elementwise = graph[id].primitive == Primitive::element;
+    if (elementwise && use.kernel != no_term && try_to_add(graph, id, terms_[use.kernel])) {
+      use.role = Role::fused;
+      return use.kernel;
+    }
+    if (use.placed_by_reader) use.role = Role::deferred;
+    if (!elementwise && graph[id].primitive != Primitive::reduce) return no_term;
+    try_to_add(graph, id, use);
+    return id;
+  }
+
+  // Adds a term to a kernel's formula, unless that would pass a limit. Room is left for one more
+  // input and its sum, with which a parameter's gradient is accumulated.
+  LAMINA_LAZY LAMINA_ONE_COPY static bool try_to_add(const TermGraph& graph, TermId id,
+                                                     Use& kernel) {
+    std::vector<TermId> leaves;
+    std::size_t inputs = 0;
+    const auto load = [&](TermId leaf) {
+      if (leaf == no_term || leaf == id) return;
+      for (const TermId other : leaves) {
+        if (other == leaf) return;
+      }
+      push_back(leaves, leaf);
+      if (graph[leaf].primitive != Primitive::constant) ++inputs;
+    };
+    for (const TermId leaf : kernel.leaves) load(leaf);
+    for (const TermId operand : graph[id].operands) load(operand);
+    if (inputs + 1 > max_formula_inputs) return false;
+    if (kernel.operations + 1 + leaves.size() + 2 > max_formula_steps) return false;
+    ++kernel.operations;
+    kernel.leaves.swap(leaves);
+    return true;
+  }
+
+  std::vector<Use> terms_;
+};
+
+}  // namespace lamina::inline LAMINA_ISA::detail::trace
+
+namespace lamina::inline LAMINA_ISA::detail::trace {
+
+// The class is a template only so that a program which traces nothing does not compile it.
+template <int...>
+class Scheduler {
+ public:
+  Scheduler(PlanBuilder& builder, const TermGraph& graph, const TraceBackend& backend)
+      : graph_(graph), kernels_(builder, backend) {}
+
+  void start_backward() { kernels_.start_backward(); }
+
+  // Says where an external term or a parameter is.
+  void set_place(TermId id, const Place& place) {
+    while (places_.size() < graph_.size()) push_back(places_, Place{});
+    places_[id] = place;
+  }
+
+  // Lists the terms that will be asked for, each as often as it will be. This comes before any call
+  // of the next three functions.
+  void expect(const std::vector<TermId>& roots) {
+    while (places_.size() < graph_.size()) push_back(places_, Place{});
+    roles_ = Partition{graph_, places_, roots};
+    visited_ = vector_of<std::size_t>(graph_.size());
+  }
+
+  // Computes a term wherever that is cheapest, and returns its place.
+  Place compute(TermId id) {
+    compute_operands(id);
+    return place_of(id);
+  }
+
+  // Computes a term so that it is a whole buffer of the plan, with its axes in this order.
+  Slot compute_buffer(TermId id, const Order& order) {
+    compute_operands(id);
+    if (is_pending(id) && graph_[id].primitive == Primitive::element) return store(id, order).index;
+    const Place place = dense_place_of(id, order);
+    return place.base == Base::slot ? place.index : store(id, order).index;
+  }
+
+  // Computes a term into `to`, or adds it to what is there.
+  void compute_into(const Place& to, TermId id, bool accumulate) {
+    compute_operands(id);
+    write(to, id, accumulate);
+  }
+
+ private:
+  // These are the orders of a convolution's images and of its weight.
+  static constexpr Order channels_last{0, 2, 3, 1};
+  static constexpr Order filters{2, 3, 1, 0};
+
+  bool is_placed(TermId id) const { return places_[id].base != Base::nowhere; }
+  // Returns whether a term is waiting for its reader to say where it goes.
+  bool is_pending(TermId id) const { return !is_placed(id) && roles_[id] == Role::deferred; }
+
+  // Computes the stored terms that a term depends on, in order. This does not recurse, since an
+  // unrolled loop can make the graph very deep.
+  LAMINA_NOINLINE void compute_operands(TermId root) {
+    std::vector<TermId> path;
+    push_back(path, root);
+    while (!path.empty()) {
+      const TermId id = path.back();
+      if (!is_placed(id) && visited_[id] < to_size(graph_[id].count_operands())) {
+        push_back(path, graph_[id].operands[visited_[id]++]);
+        continue;
+      }
+      if (roles_[id] == Role::stored && graph_[id].primitive != Primitive::constant) place_of(id);
+      path.pop_back();
+    }
+  }
+
+  // Returns the place of a term whose stored operands have been computed, and computes it if it has
+  // none yet.
+  LAMINA_NOINLINE Place place_of(TermId id) {
+    if (!is_placed(id)) places_[id] = evaluate(id);
+    return places_[id];
+  }
+
+  Place evaluate(TermId id) {
+    const TermData& term = graph_[id];
+    if (is_view(term.primitive)) return view(term);
+    switch (term.primitive) {
+      case Primitive::stored:
+        return {.base = Base::address,
+                .address = term.with.address,
+                .type = term.with.storage,
+                .strides = dense_strides(term.extents, plain_order(term.extents.rank))};
+      case Primitive::positions:
+      case Primitive::batch_count: {
+        Place place{.base = Base::positions, .type = DType::i64, .offset = term.with.start};
+        for (int axis = 0; axis < term.extents.rank; ++axis) {
+          place.strides.push_back(axis == term.with.axis ? 1 : 0);
+        }
+        return place;
+      }
+      case Primitive::check_range:
+        return check_range(term);
+      case Primitive::random:
+        return finish(sample_call(term), term,
+                      kernels_.allocate(term, plain_order(term.extents.rank)));
+      case Primitive::reduce:
+        return reduce(term);
+      case Primitive::cumsum:
+      case Primitive::softmax:
+      case Primitive::log_softmax:
+        return run_along_axis(term);
+      default:
+        return store(id, order_for(id), /*is_evaluation=*/true);
+    }
+  }
+
+  Place view(const TermData& term) {
+    const Extents& from = graph_[term.operands[0]].extents;
+    const Place place = place_of_view(term, place_of(term.operands[0]), from);
+    if (place.base != Base::nowhere) return place;
+    return place_of_view(term, store(term.operands[0], plain_order(from.rank)), from);
+  }
+
+  // Returns the order in memory that is cheapest to compute a term in.
+  LAMINA_NOINLINE Order order_for(TermId id) {
+    const TermData& term = graph_[id];
+    if (is_placed(id) || is_view(term.primitive)) {
+      return order_in_memory(place_of(id), term.extents);
+    }
+    if (term.primitive == Primitive::insert) return order_for(term.operands[1]);
+    if (term.primitive == Primitive::convolution) return order_of_product(term);
+    if (term.primitive == Primitive::element) {
+      for (const Place& input : formula_of(id).inputs) {
+        if (!is_broadcast(input, term.extents)) return order_in_memory(input, term.extents);
+      }
+    }
+    return plain_order(term.extents.rank);
+  }
+
+  static Order order_of_product(const TermData& term) {
+    return term.with.product == ConvolutionProduct::weight_gradient ? filters : channels_last;
+  }
+
+  // Computes or copies a term into a new buffer.
+  LAMINA_NOINLINE Place store(TermId id, const Order& order, bool is_evaluation = false) {
+    const Place to = kernels_.allocate(graph_[id], order);
+    if (is_evaluation || is_pending(id)) {
+      run_into(to, id, /*accumulate=*/false, /*is_new=*/true);
+    } else {
+      map(to, id, /*accumulate=*/false, /*is_new=*/false);
+    }
+    if (!is_placed(id)) places_[id] = to;
+    return to;
+  }
+
+  // Returns the place of a term as an array of its own type, which only a formula can do without.
+  LAMINA_NOINLINE Place array_of(TermId id) {
+    const Place place = place_of(id);
+    if (place.base != Base::positions && place.type == kernels_.storage_for(graph_[id]))
+      return place;
+    return store(id, plain_order(graph_[id].extents.rank));
+  }
+
+  LAMINA_NOINLINE Place dense_place_of(TermId id, const Order& order) {
+    const Place place = array_of(id);
+    const bool fits = place.offset == 0 && is_dense(place, graph_[id].extents, order);
+    return fits ? place : store(id, order);
+  }
+
+  // Puts a term in `to`, or adds it to what is there. The term is computed if it is pending.
+  LAMINA_NOINLINE void write(const Place& to, TermId id, bool accumulate) {
+    if (is_pending(id) && can_run_into(to, graph_[id], accumulate)) {
+      run_into(to, id, accumulate, /*is_new=*/false);
+      return;
+    }
+    if (graph_[id].primitive != Primitive::constant) place_of(id);
+    map(to, id, accumulate, /*is_new=*/false);
+  }
+
+  static bool can_run_into(const Place& to, const TermData& term, bool accumulate) {
+    const int last = term.extents.rank - 1;
+    switch (term.primitive) {
+      case Primitive::element:
+      case Primitive::scatter_add:
+        return true;
+      case Primitive::insert:
+      case Primitive::gather:
+        return !accumulate;
+      case Primitive::matmul:
+        return is_matrix(to, term.extents, last) || is_matrix(to, term.extents, last - 1);
+      case Primitive::convolution:
+        return to.offset == 0 && is_dense(to, term.extents, order_of_product(term)) &&
+               (!accumulate || term.with.product == ConvolutionProduct::weight_gradient);
+      default:
+        return false;
+    }
+  }
+
+  // Runs a term's own kernel with `to` as its output. `is_new` says that `to` is a new buffer.
+  LAMINA_NOINLINE void run_into(const Place& to, TermId id, bool accumulate, bool is_new) {
+    const TermData& term = graph_[id];
+    const Primitive primitive = term.primitive;
+    if (primitive == Primitive::element || primitive == Primitive::constant) {
+      map(to, id, accumulate, is_new);
+    } else if (!can_run_into(to, term, accumulate)) {
+      write(to, id, accumulate);
+    } else if (primitive == Primitive::insert) {
+      assemble(to, id);
+    } else if (primitive == Primitive::matmul) {
+      multiply(to, term, accumulate);
+    } else if (primitive == Primitive::convolution) {
+      convolve(to, term, accumulate);
+    } else {
+      gather_or_scatter(to, term, accumulate);
+    }
+  }
+
+  // Returns the formula of a term, which is a single load if the term has a place.
+  LAMINA_NOINLINE Formula formula_of(TermId id) const {
+    Formula formula;
+    formula.add_term(graph_, places_, id);
+    return formula;
+  }
+
+  // Runs an elementwise kernel, which is a copy if the term has a place.
+  LAMINA_NOINLINE void map(const Place& to, TermId id, bool accumulate, bool is_new) {
+    Formula formula = formula_of(id);
+    if (accumulate) formula.add_to_result(to);
+    KernelCall kernel = map_call(std::move(formula), graph_[id].extents, to);
+    if (is_new) kernels_.allow_in_place(kernel);
+    kernels_.add(std::move(kernel), graph_[id]);
+  }
+
+  // Writes a chain of inserts. Its base is written only if the pieces leave gaps.
+  void assemble(const Place& to, TermId id) {
+    const int axis = graph_[id].with.axis;
+    SymInt gaps = graph_[id].extents[axis];
+    std::vector<TermId> inserts;
+    do {
+      push_back(inserts, id);
+      gaps = gaps - graph_[graph_[id].operands[1]].extents[axis];
+      id = graph_[id].operands[0];
+    } while (is_pending(id) && graph_[id].primitive == Primitive::insert &&
+             graph_[id].with.axis == axis);
+    if (gaps != 0) write(to, id, /*accumulate=*/false);
+    for (const TermId each : inserts) {
+      write(window_of(to, graph_[each].with), graph_[each].operands[1], /*accumulate=*/false);
+    }
+  }
+
+  Place reduce(const TermData& term) {
+    const TermId operand = term.operands[0];
+    Order order = order_for(operand);
+    KernelCall kernel = reduction_call(formula_of(operand), term, graph_[operand].extents, order);
+    return finish(std::move(kernel), term, kernels_.allocate(term, order));
+  }
+
+  Place run_along_axis(const TermData& term) {
+    const Order order = order_for(term.operands[0]);
+    KernelCall kernel = axis_call(term, order);
+    push_back(kernel.inputs, dense_place_of(term.operands[0], order));
+    return finish(std::move(kernel), term, kernels_.allocate(term, order));
+  }
+
+  Place check_range(const TermData& term) {
+    KernelCall kernel = sample_call(term);
+    const Place indices = dense_place_of(term.operands[0], plain_order(term.extents.rank));
+    push_back(kernel.inputs, indices);
+    return finish(std::move(kernel), term, indices);
+  }
+
+  void gather_or_scatter(const Place& to, const TermData& term, bool accumulate) {
+    const auto [table, indices, listed] = term.operands;
+    const bool scatters = term.primitive == Primitive::scatter_add;
+    KernelCall kernel{.primitive = term.primitive,
+                      .with = term.with,
+                      .loop = graph_[indices].extents,
+                      .length = graph_[table].extents[term.with.axis]};
+    push_back(kernel.inputs, array_of(scatters ? listed : table));
+    push_back(kernel.inputs, array_of(indices));
+    if (scatters && !(accumulate && is_constant(graph_[table], 0))) write(to, table, accumulate);
+    finish(std::move(kernel), term, to);
+  }
+
+  LAMINA_NOINLINE Place matrix_of(TermId id) {
+    const Place place = array_of(id);
+    const Extents& extents = graph_[id].extents;
+    const int last = extents.rank - 1;
+    const bool fits = is_matrix(place, extents, last) || is_matrix(place, extents, last - 1);
+    return fits ? place : store(id, plain_order(extents.rank));
+  }
+
+  void multiply(const Place& to, const TermData& term, bool accumulate) {
+    const SymInt depth = graph_[term.operands[0]].extents[term.extents.rank - 1];
+    const Place a = matrix_of(term.operands[0]);
+    KernelCall kernel = gemm_call(term, depth, a, matrix_of(term.operands[1]), to);
+    kernel.accumulate = accumulate;
+    kernels_.add(std::move(kernel), term);
+  }
+
+  void convolve(const Place& to, const TermData& term, bool accumulate) {
+    const Geometry& geometry = static_cast<const ErasedConvolution*>(term.with.address)->geometry;
+    const bool of_weight = term.with.product == ConvolutionProduct::weight_gradient;
+    const SymInt images = graph_[term.operands[0]].extents[0];
+    KernelCall kernel{.primitive = Primitive::convolution,
+                      .with = term.with,
+                      .outer = images,
+                      .flops = images * (2 * geometry.out_size() * geometry.depth())};
+    push_back(kernel.inputs, dense_place_of(term.operands[0], channels_last));
+    push_back(kernel.inputs, dense_place_of(term.operands[1], of_weight ? channels_last : filters));
+    if (of_weight && !accumulate) {
+      Formula zero;
+      zero.add({.op = ElementOp::constant});
+      kernels_.add(map_call(std::move(zero), term.extents, to), term);
+    }
+    if (images != 0) finish(std::move(kernel), term, to);
+  }
+
+  LAMINA_NOINLINE Place finish(KernelCall&& kernel, const TermData& term, const Place& to) {
+    kernel.output = to;
+    kernels_.add(std::move(kernel), term);
+    return to;
+  }
+
+  const TermGraph& graph_;
+  KernelList kernels_;
+  std::vector<Place> places_;
+  Partition roles_;
+  // For each term, this counts the operands that `compute_operands` has gone through.
+  std::vector<std::size_t> visited_;
+};
+
+}  // namespace lamina::inline LAMINA_ISA::detail::trace
+
+// ---- lamina/trace/planning/simplify.hpp ----
+
+// Defines the graph that a planner copies terms into, and derives the backward pass in. It
+// simplifies each term as it is added, and merges it with any equal term. Derivative rules repeat
+// many expressions, so this removes much of the work of a nested `grad`.
+//
+// No simplification changes a result, for any input.
+
+#include <utility>
+#include <vector>
+
+namespace lamina::inline LAMINA_ISA::detail::trace {
+
+class SimplifyingGraph final : public TermGraph {
+ public:
+  TermId add(const TermData& given) override {
+    TermData term = given;
+    const TermId simpler = simplify(term);
+    if (simpler != no_term) return simpler;
+    // Equal terms have the same last operand, so only the terms in that operand's list can match.
+    const int count = term.count_operands();
+    const std::size_t list = count == 0 ? 0 : term.operands[to_size(count - 1)] + 1;
+    for (TermId id = newest_[list]; id != no_term; id = older_[id]) {
+      const TermData& old = (*this)[id];
+      if (old.primitive == term.primitive && old.operands == term.operands &&
+          old.type == term.type && old.extents == term.extents && old.with == term.with) {
+        return id;
+      }
+    }
+    push_back(older_, std::exchange(newest_[list], size()));
+    push_back(newest_, no_term);
+    return append(term);
+  }
+
+ private:
+  // Returns another term with the same value, or else rewrites `term` in place if it can.
+  TermId simplify(TermData& term) {
+    if (is_view(term.primitive)) return simplify_view(term);
+    if (term.primitive == Primitive::element) return simplify_element(term);
+    const Term a{this, term.operands[0]};
+    if (term.primitive != Primitive::matmul || a.extent(a.rank() - 1) != 1) return no_term;
+    // An outer product is elementwise, so it can be fused with its readers.
+    return (a * Term{this, term.operands[1]}).id;
+  }
+
+  TermId simplify_view(TermData& view) {
+    TermData from = (*this)[view.operands[0]];
+    if (from.primitive == Primitive::constant) {
+      from.extents = view.extents;
+      return add(from);
+    }
+    if (view.primitive == Primitive::slice || view.primitive == Primitive::detach) return no_term;
+    if (from.primitive == view.primitive) {
+      view.operands[0] = from.operands[0];
+      view.with.order = permuted(from.with.order, view.with.order);
+    }
+    const bool same = view.primitive == Primitive::permute
+                          ? view.with.order == plain_order(view.extents.rank)
+                          : view.extents == (*this)[view.operands[0]].extents;
+    return same ? view.operands[0] : no_term;
+  }
+
+  TermId simplify_element(TermData& term) {
+    auto& [a, b, c] = term.operands;
+    const ElementOp op = term.with.op;
+    if ((op == ElementOp::add || op == ElementOp::multiply) && a > b) std::swap(a, b);
+    if (op == ElementOp::add) return fills_gap(a, b) || fills_gap(b, a) ? join(a, b) : no_term;
+    const TermData& first = (*this)[a];
+    if (op == ElementOp::where && first.primitive == Primitive::constant) {
+      return first.with.number != 0 ? b : c;
+    }
+    if (op == ElementOp::multiply && is_constant(first, 1)) return b;
+    if ((op == ElementOp::multiply || op == ElementOp::divide) && is_constant((*this)[b], 1)) {
+      return a;
+    }
+    const bool negated = first.primitive == Primitive::element && first.with.op == op;
+    return op == ElementOp::negate && negated ? first.operands[0] : no_term;
+  }
+
+  // Returns whether `one` is a single piece inserted into zeros, and `many` is any number of pieces
+  // inserted into zeros, elsewhere along the same axis. The gradients of slices have this form.
+  LAMINA_NOINLINE bool fills_gap(TermId many, TermId one) const {
+    const TermData& piece = (*this)[one];
+    if (piece.primitive != Primitive::insert || !is_constant((*this)[piece.operands[0]], 0)) {
+      return false;
+    }
+    const auto ends_before = [&](const TermData& left, const TermData& right) {
+      const SymInt length = (*this)[left.operands[1]].extents[left.with.axis];
+      const SymInt gap = right.with.start - left.with.start - length;
+      return left.with.step == 1 && right.with.step == 1 && gap.is_static() && gap.constant >= 0;
+    };
+    for (; (*this)[many].primitive == Primitive::insert; many = (*this)[many].operands[0]) {
+      const TermData& other = (*this)[many];
+      if (other.with.axis != piece.with.axis) return false;
+      if (!ends_before(other, piece) && !ends_before(piece, other)) return false;
+    }
+    return is_constant((*this)[many], 0);
+  }
+
+  // Turns such a sum into one more insert. The gradient of a sequence that is read step by step
+  // then costs as much as the sequence, and not that for every step.
+  TermId join(TermId a, TermId b) {
+    if (!fills_gap(a, b)) std::swap(a, b);
+    TermData piece = (*this)[b];
+    piece.operands[0] = a;
+    return add(piece);
+  }
+
+  // These link the terms that have the same last operand, from the newest to the oldest. List 0 is
+  // for the terms that have no operands, and list i + 1 is for the operand i.
+  std::vector<TermId> newest_{no_term};
+  std::vector<TermId> older_;
+};
+
+}  // namespace lamina::inline LAMINA_ISA::detail::trace
+
+namespace lamina::inline LAMINA_ISA::detail::trace {
+
+// Returns the order in memory of a layer's input or output.
+inline Order order_of(Layout layout, int rank) {
+  Order order = plain_order(rank);
+  if (layout == Layout::channels_last && rank > 2) {
+    order.erase(1);
+    order.push_back(1);
+  }
+  return order;
+}
+
+// Returns where a parameter or a buffer is. A parameter's gradient has the same offset and strides.
+LAMINA_LAZY Place place_of_tensor(const TensorInfo& entry, const Extents& extents) {
+  Order order;
+  for (const Index axis : entry.spec.order.values()) order.push_back(static_cast<int>(axis));
+  return {.base = entry.trained() ? Base::parameters : Base::buffers,
+          .index = entry.offset,
+          .type = entry.type,
+          .strides = dense_strides(extents, order.rank > 0 ? order : plain_order(extents.rank))};
+}
+
+// `traced` has a term for each value of the network's OpGraph, with the same number.
+template <int... Lazy>
+class FunctionsPlanner final : public FunctionPlanner {
+ public:
+  FunctionsPlanner(PlanBuilder& builder, const Fusion& fusion, const TermGraph& traced,
+                   const TraceBackend& backend)
+      : builder_(builder),
+        fusion_(fusion),
+        traced_(traced),
+        values_(vector_of<Value>(network_.value_count())),
+        scheduler_(builder, terms_, backend) {
+    for (std::size_t value = 0; value < values_.size(); ++value) {
+      if (fusion_[value].is_function()) copy_function(value);
+    }
+    find_readers();
+    std::vector<TermId> roots;
+    for (std::size_t value = 0; value < values_.size(); ++value) {
+      if (is_returned(value)) push_back(roots, values_[value].term);
+    }
+    scheduler_.expect(roots);
+  }
+
+  void bind(std::size_t value, Location location) override {
+    const TermId id = values_[value].term;
+    if (id == no_term) return;
+    set_place(id, location, network_.type_of(value).type);
+    if (builder_.gradient_of(location.slot).required) gradients_.require(id);
+    if (!std::exchange(values_[value].bound, true)) note_exchange(value, location);
+  }
+
+  Location compute(std::size_t value) override {
+    if (!is_returned(value)) return {};
+    const TermId id = values_[value].term;
+    // A padding mask may be computed ahead of its turn, and no gradient passes through it.
+    const bool is_real = terms_[id].type == ElementType::real;
+    for (; is_real && inherited_ <= id; ++inherited_) gradients_.inherit(inherited_);
+    const Extents extents = terms_[id].extents;
+    const Place place = scheduler_.compute(id);
+    const bool last = !is_dense(place, extents, plain_order(extents.rank)) &&
+                      is_dense(place, extents, order_of(Layout::channels_last, extents.rank));
+    Location result{.layout = last ? Layout::channels_last : Layout::plain};
+    const Slot owner = scheduler_.compute_buffer(id, order_of(result.layout, extents.rank));
+    const ValueType& type = network_.type_of(value);
+    result.slot = builder_.allocate(type.bytes(), type.rows, gradients_.is_required(id));
+    builder_.plan.buffers.back().in_arena = false;
+    builder_.plan.buffers.back().alias_of = owner;
+    note_exchange(value, result);
+    return result;
+  }
+
+  void differentiate() override {
+    const TermId forward_terms = terms_.size();
+    for (Exchange& exchange : exchanges_) {
+      const Value& value = values_[exchange.value];
+      if (!is_returned(exchange.value) || !value.gets_gradient) continue;
+      if (!gradients_.is_required(value.term)) continue;
+      follow(value.term);
+      exchange.gradient = add_external(values_.size() + exchange.value, terms_[value.term]);
+      gradients_.add(value.term, Term{&terms_, exchange.gradient});
+    }
+    for (TermId id = forward_terms; id-- > 0;) {
+      follow(id);
+      gradients_.pass_on(id, id);
+    }
+    std::vector<TermId> roots;
+    for (Exchange& exchange : exchanges_) {
+      if (is_returned(exchange.value)) continue;
+      exchange.gradient = gradients_.gradient_of(values_[exchange.value].term).id;
+      if (exchange.gradient != no_term) push_back(roots, exchange.gradient);
+    }
+    for (TermId id = 0; id < forward_terms; ++id) {
+      if (terms_[id].primitive == Primitive::parameter) list_updates(id);
+    }
+    for (const Update& update : updates_) push_back(roots, update.term);
+    schedule_updates();
+    scheduler_.start_backward();
+    scheduler_.expect(roots);
+  }
+
+  GradientTerm next_gradient(std::size_t operations) override {
+    while (!exchanges_.empty() && exchanges_.back().operations >= operations) {
+      const Exchange exchange = exchanges_.back();
+      exchanges_.pop_back();
+      if (exchange.gradient == no_term) continue;
+      const auto [slot, layout] = exchange.location;
+      if (!is_returned(exchange.value)) {
+        const Order order = order_of(layout, terms_[exchange.gradient].extents.rank);
+        return {.of = slot, .term = scheduler_.compute_buffer(exchange.gradient, order)};
+      }
+      set_place(exchange.gradient, {builder_.gradient_of(slot).sum, layout}, network_.scalar);
+      for (const Update& update : updates_) {
+        if (update.exchange != exchanges_.size()) continue;
+        scheduler_.compute_into(update.to, update.term, /*accumulate=*/true);
+      }
+    }
+    return {};
+  }
+
+ private:
+  // This is what the planner knows about one value of the network.
+  struct Value {
+    TermId term = no_term;
+    // These say that a layer reads the value or the model returns it, and that a gradient comes
+    // back from there.
+    bool read_by_layer = false;
+    bool gets_gradient = false;
+    // This says that a gradient reaches the value from any reader, which may be a function.
+    bool on_gradient_path = false;
+    bool bound = false;
+  };
+
+  // An Exchange is a buffer that a layer gave to the functions, or that they returned. The backward
+  // pass goes through the exchanges in reverse, and passes the gradient of each the other way.
+  struct Exchange {
+    std::size_t value = 0;
+    Location location{};
+    // This many forward operations came before the exchange.
+    std::size_t operations = 0;
+    TermId gradient = no_term;
+  };
+
+  // An Update is a term to be added to a parameter's gradient, or to a part of it. It is computed
+  // once the backward pass has reached the exchange with this number.
+  struct Update {
+    Place to{};
+    TermId term = no_term;
+    std::size_t exchange = 0;
+  };
+
+  bool is_returned(std::size_t value) const {
+    return values_[value].read_by_layer && fusion_[value].is_function();
+  }
+
+  void note_exchange(std::size_t value, Location location) {
+    push_back(exchanges_, Exchange{value, location, builder_.plan.forward.size()});
+  }
+
+  void set_place(TermId id, Location location, DType type) {
+    const Extents& extents = terms_[id].extents;
+    const Extents strides = dense_strides(extents, order_of(location.layout, extents.rank));
+    scheduler_.set_place(id, Place{.base = Base::slot,
+                                   .index = builder_.owner_of(location.slot),
+                                   .type = type,
+                                   .strides = strides});
+  }
+
+  // Makes the next terms count as part of the same function as this one.
+  void follow(TermId id) {
+    terms_.function = terms_[id].function;
+    terms_.origin = terms_[id].origin;
+  }
+
+  LAMINA_NOINLINE TermId add_external(std::size_t number, const TermData& like) {
+    TermData term{.type = like.type, .extents = like.extents};
+    term.with.number = static_cast<std::int64_t>(number);
+    return terms_.add(term);
+  }
+
+  void copy_function(std::size_t value) {
+    const OpNode& node = network_.producer_of(value);
+    TermData term = traced_[value];
+    terms_.function = term.function;
+    terms_.origin = value - network_.inputs.size();
+    for (std::size_t i = 0; i < node.sources.size(); ++i) {
+      const std::size_t source = fusion_.source_of(value, i);
+      TermId& operand = values_[source].term;
+      if (operand == no_term) operand = add_external(source, traced_[node.sources[i]]);
+      term.operands[i] = operand;
+    }
+    if (term.primitive == Primitive::random) term.with.number = node.stream;
+    if (term.primitive == Primitive::frozen) {
+      term.primitive = Primitive::constant;
+      term.with.number = network_.directory.entries[to_size(term.with.number)].frozen ? 1 : 0;
+    }
+    const TermId id = values_[value].term = terms_.add(term);
+    if (term.primitive == Primitive::parameter) {
+      const TensorInfo& entry = network_.directory.entries[to_size(term.with.number)];
+      scheduler_.set_place(id, place_of_tensor(entry, term.extents));
+      if (builder_.plan.training && entry.trained() && !entry.frozen) gradients_.require(id);
+    }
+    if (node.mixes_samples != nullptr && builder_.plan.mixes_samples.empty()) {
+      builder_.plan.mixes_samples = text(node.mixes_samples);
+      if (!node.path.empty()) append(builder_.plan.mixes_samples, text(" in \"", node.path, '"'));
+    }
+  }
+
+  // Finds the values that layers read, and those of them that a gradient comes back to. A zero
+  // gradient is not the same as none, since zero times an infinite derivative is NaN.
+  void find_readers() {
+    const auto read = [&](std::size_t source, bool by_layer, bool with_gradient) {
+      Value& value = values_[fusion_.resolve(source)];
+      value.read_by_layer = value.read_by_layer || by_layer;
+      value.gets_gradient = value.gets_gradient || (by_layer && with_gradient);
+      value.on_gradient_path = value.on_gradient_path || with_gradient;
+    };
+    for (std::size_t i = 0; i < fusion_.outputs().size(); ++i) {
+      read(fusion_.outputs()[i], true, network_.has_gradient(i));
+    }
+    for (std::size_t value = values_.size(); value-- > 0;) {
+      const FusedNode& fused = fusion_[value];
+      if (fused.node == nullptr) continue;
+      const bool on_path =
+          values_[value].on_gradient_path && fused.node->type.type == network_.scalar;
+      if (fused.residual != no_value) read(fused.residual, true, on_path);
+      int i = 0;
+      for (const std::size_t source : fused.node->sources) {
+        const bool passes = !fused.is_function() || passes_gradient(traced_, value, i++);
+        read(source, !fused.is_function(), on_path && passes);
+      }
+    }
+  }
+
+  // Splits a parameter's gradient into terms that a kernel can add to it directly. A sum gives two
+  // updates, and a view or an insert is applied to the destination instead.
+  void list_updates(TermId parameter) {
+    const TermData& tensor = terms_[parameter];
+    Update whole{
+        place_of_tensor(network_.directory.entries[to_size(tensor.with.number)], tensor.extents),
+        gradients_.gradient_of(parameter).id};
+    whole.to.base = Base::gradients;
+    std::vector<Update> parts;
+    // Sums that share their operands could be split an exponential number of times.
+    std::size_t sums = 0;
+    if (whole.term != no_term) push_back(parts, whole);
+    while (!parts.empty()) {
+      const Update part = parts.back();
+      parts.pop_back();
+      const TermData& term = terms_[part.term];
+      Update inner{.term = term.operands[0]};
+      if (term.primitive == Primitive::reshape) {
+        inner.to = reshaped(part.to, term.extents, terms_[inner.term].extents);
+      } else if (term.primitive == Primitive::permute) {
+        inner.to = part.to;
+        inner.to.strides = permuted(part.to.strides, inverse(term.with.order));
+      } else if (term.primitive == Primitive::insert && is_constant(terms_[inner.term], 0)) {
+        inner = Update{window_of(part.to, term.with), term.operands[1]};
+      } else if (term.primitive == Primitive::element && term.with.op == ElementOp::add &&
+                 ++sums < terms_.size()) {
+        inner.to = part.to;
+        push_back(parts, Update{part.to, term.operands[1]});
+      }
+      push_back(inner.to.base == Base::nowhere ? updates_ : parts,
+                inner.to.base == Base::nowhere ? part : inner);
+    }
+  }
+
+  // Runs each update as soon as the gradients that it reads exist, which frees their memory early.
+  void schedule_updates() {
+    // For each term, this counts the exchanges that the backward pass must go through first.
+    auto waits = vector_of<std::size_t>(terms_.size());
+    for (std::size_t i = 0; i < exchanges_.size(); ++i) {
+      const Exchange& exchange = exchanges_[i];
+      if (is_returned(exchange.value) && exchange.gradient != no_term) {
+        waits[exchange.gradient] = exchanges_.size() - i;
+      }
+    }
+    for (TermId id = 0; id < waits.size(); ++id) {
+      for (const TermId operand : terms_[id].operands) {
+        if (operand != no_term) waits[id] = (std::max)(waits[id], waits[operand]);
+      }
+    }
+    for (Update& update : updates_) update.exchange = exchanges_.size() - waits[update.term];
+  }
+
+  PlanBuilder& builder_;
+  const OpGraph& network_ = builder_.graph;
+  const Fusion& fusion_;
+  const TermGraph& traced_;
+  SimplifyingGraph terms_;
+  std::vector<Value> values_;
+  Scheduler<Lazy...> scheduler_;
+  Backpropagation gradients_{terms_};
+  // The terms before this one have been marked if they need a gradient.
+  TermId inherited_ = 0;
+  std::vector<Exchange> exchanges_;
+  std::vector<Update> updates_;
+};
+
+// This is the TracedCode of an OpGraph. It also owns what the graph's terms and nodes point to.
+template <int... Lazy>
+struct TracedTerms final : TracedCode {
+  explicit TracedTerms(const TraceBackend& kernels) : backend(kernels) {}
+
+  std::unique_ptr<FunctionPlanner> planner(PlanBuilder& builder,
+                                           const Fusion& fusion) const override {
+    return std::make_unique<FunctionsPlanner<Lazy...>>(builder, fusion, terms, backend);
+  }
+
+  FunctionFacts describe(std::size_t value, Index batch) const override {
+    const TermData& term = terms[value];
+    return {
+        .flops = count_flops<Lazy...>(terms, term, batch),
+        .is_reshape = term.primitive == Primitive::reshape || term.primitive == Primitive::detach,
+        .is_derivative = std::string_view{term.function} == "grad"};
+  }
+
+  Index stride_in_operand(std::size_t value, std::size_t operand, Index length,
+                          Index stride) const override {
+    return trace::stride_in_operand<Lazy...>(terms, terms[value], operand, length, stride);
+  }
+
+  const TraceBackend& backend;
+  TermGraph terms;
+  std::forward_list<std::array<Index, max_axes>> shapes;
+  std::vector<std::shared_ptr<const void>> stored;
+};
+
+}  // namespace lamina::inline LAMINA_ISA::detail::trace
+
+namespace lamina::inline LAMINA_ISA::detail::trace {
+
+// A Handle is all that a traced value holds at run time. `trace` tells apart the values of
+// different traces, and is 0 for a value that was never assigned.
+struct Handle {
+  std::uint64_t trace = 0;
+  TermId term = no_term;
+};
+
+// The class is a template only so that a program which traces nothing does not compile it.
+template <int... Lazy>
+class BasicTracer final : public TraceState {
+ public:
+  // While a Scope exists, the calling thread's traced functions go to the writer's graph.
+  class Scope {
+   public:
+    Scope(OpGraphWriter& writer, const TraceBackend& backend);
+    Scope(const Scope&) = delete;
+    Scope& operator=(const Scope&) = delete;
+    ~Scope();
+
+    // Ends the traced layer that `layer` describes, and replaces each of its outputs with the
+    // identity node that marks it.
+    void finish(const LayerInfo& layer, std::span<const std::size_t> inputs,
+                std::span<std::size_t> outputs) const;
+
+   private:
+    BasicTracer* outer_;
+    // The layer's first node and first new tensor have these positions.
+    std::size_t first_node_;
+    std::size_t first_tensor_;
+  };
+
+  BasicTracer(OpGraphWriter& its_writer, const TraceBackend& backend);
+
+  // Returns the tracer of the `forward` that is running. Throws if there is none.
+  static BasicTracer& current(const char* function);
+
+  // Returns the term behind a handle. Throws if that is from another trace.
+  Term term_of(Handle handle) const;
+  Handle handle_of(Term term) const { return {serial_, term.id}; }
+
+  // Returns the term of a value of the graph, such as an input or a layer's output.
+  Term term_at(std::size_t value);
+
+  // Returns a parameter or a buffer, which is named after the present layer and `spec.name`.
+  Term tensor(const Parameter& spec, double centre);
+  // Returns the tensor at this position of the directory.
+  Term tensor_at(std::size_t entry);
+
+  // Returns a constant with a copy of these elements, which are on the host.
+  Term constant(const void* elements, DType type, const Extents& extents);
+
+  // Notes that `layer<name, L>` is about to be called, where `type` is the name of L. Throws if the
+  // same name has been used for another type.
+  void declare(std::string_view name, std::string_view type);
+
+  // Returns whether the network is being traced for training. It is then traced again.
+  bool is_training() {
+    depends_on_mode_ = true;
+    return writer.training;
+  }
+
+  // Brings the terms and the nodes into step. It must be called before a node is added, and before
+  // the writer's path changes.
+  void sync();
+
+  bool finish() override;
+
+  TermGraph& terms() const { return code_->terms; }
+  const TraceBackend& backend() const { return code_->backend; }
+
+  OpGraphWriter& writer;
+  // Each pair is a result of `grad`, and the value that was differentiated.
+  std::vector<std::pair<TermId, TermId>> derivatives;
+
+ private:
+  static BasicTracer*& running() {
+    thread_local BasicTracer* tracer = nullptr;
+    return tracer;
+  }
+
+  static std::uint64_t new_serial() {
+    static std::atomic<std::uint64_t> count = 0;
+    return ++count;
+  }
+
+  std::shared_ptr<TracedTerms<Lazy...>> code_;
+  std::uint64_t serial_ = new_serial();
+  bool depends_on_mode_ = false;
+  // This has the term of each of the directory's tensors that a function has asked for.
+  std::vector<TermId> tensors_;
+  // Each pair is the path and the type of a layer that traced code has called.
+  std::vector<std::pair<std::string, std::string_view>> layers_;
+};
+
+using Tracer = BasicTracer<>;
+
+// The members are defined outside their class, so that lamina::precompiled can supply them.
+
+template <int... Lazy>
+BasicTracer<Lazy...>::Scope::Scope(OpGraphWriter& writer, const TraceBackend& backend)
+    : outer_(running()) {
+  if (writer.trace_state == nullptr) {
+    writer.trace_state = std::make_unique<BasicTracer>(writer, backend);
+  }
+  auto& tracer = static_cast<BasicTracer&>(*writer.trace_state);
+  tracer.sync();
+  first_node_ = writer.graph().nodes.size();
+  first_tensor_ = writer.graph().directory.entries.size();
+  running() = &tracer;
+  ++writer.traced_depth;
+}
+
+template <int... Lazy>
+BasicTracer<Lazy...>::Scope::~Scope() {
+  --std::exchange(running(), outer_)->writer.traced_depth;
+}
+
+template <int... Lazy>
+void BasicTracer<Lazy...>::Scope::finish(const LayerInfo& layer,
+                                         std::span<const std::size_t> inputs,
+                                         std::span<std::size_t> outputs) const {
+  BasicTracer& tracer = *running();
+  OpGraph& graph = tracer.writer.graph();
+  tracer.sync();
+  for (std::size_t& output : outputs) {
+    const ValueType type = graph.type_of(output);
+    output = tracer.writer.append(layer, {&output, 1});
+    OpNode& marker = graph.nodes.back();
+    marker.type = type;
+    marker.stored_sources.clear();
+    for (const std::size_t input : inputs) push_back(marker.stored_sources, input & ~bypassed_bit);
+  }
+  tracer.sync();
+  if (tracer.writer.traced_depth == 1) {
+    number_streams<Lazy...>(graph, tracer.terms(), first_node_, first_tensor_, outputs);
+  }
+}
+
+template <int... Lazy>
+BasicTracer<Lazy...>::BasicTracer(OpGraphWriter& its_writer, const TraceBackend& backend)
+    : writer(its_writer), code_(std::make_shared<TracedTerms<Lazy...>>(backend)) {
+  writer.graph().traced = code_;
+  // The streams of layers count from 0, and can never reach those of random functions.
+  terms().next_stream = std::uint32_t{1} << 31U;
+}
+
+template <int... Lazy>
+BasicTracer<Lazy...>& BasicTracer<Lazy...>::current(const char* function) {
+  if (running() == nullptr) {
+    fail(function, " was called after its trace had ended, or outside one. Traced values exist ",
+         "only in a layer's forward or a FunctionLoss, while Lamina is running that");
+  }
+  running()->terms().function = function;
+  return *running();
+}
+
+template <int... Lazy>
+Term BasicTracer<Lazy...>::term_of(Handle handle) const {
+  if (handle.trace == 0) fail(terms().function, " got a traced value that was never assigned");
+  if (handle.trace != serial_) {
+    fail(terms().function,
+         " got a traced value whose trace has ended. A value cannot be kept from ",
+         "one call of forward for another, as in a static variable");
+  }
+  return {&terms(), handle.term};
+}
+
+template <int... Lazy>
+Term BasicTracer<Lazy...>::term_at(std::size_t value) {
+  sync();
+  const Term term{&terms(), value & ~bypassed_bit};
+  // An input may hold the other floating-point type, which a layer must not be given as it is.
+  const OpGraph& graph = writer.graph();
+  const bool is_stored_as_usual =
+      graph.type_of(term.id).type == storage_of(term.type(), graph.scalar);
+  return is_stored_as_usual ? term : reshape(term, term.extents());
+}
+
+template <int... Lazy>
+Term BasicTracer<Lazy...>::tensor(const Parameter& spec, double centre) {
+  OpGraph& graph = writer.graph();
+  const std::size_t known = graph.directory.entries.size();
+  const std::string name = join_path(writer.owner(), spec.name);
+  TensorInfo& entry =
+      graph.directory.use(name, spec, graph.scalar, /*may_exist=*/true, /*any_order=*/true);
+  if (graph.directory.entries.size() > known) entry.centre = centre;
+  entry.add_alias(join_path(writer.path(), spec.name));
+  return tensor_at(graph.slice_of(entry).entry);
+}
+
+template <int... Lazy>
+Term BasicTracer<Lazy...>::tensor_at(std::size_t entry) {
+  sync();
+  TensorInfo& info = writer.graph().directory.entries[entry];
+  // A Predictor must not fold a batch norm into weights that a function reads too.
+  info.shared = true;
+  while (tensors_.size() <= entry) push_back(tensors_, no_term);
+  if (tensors_[entry] == no_term) {
+    TermData term{.primitive = Primitive::parameter};
+    for (const Index extent : info.shape()) term.extents.push_back(extent);
+    term.with.number = static_cast<std::int64_t>(entry);
+    tensors_[entry] = terms().add(term);
+  }
+  return {&terms(), tensors_[entry]};
+}
+
+template <int... Lazy>
+Term BasicTracer<Lazy...>::constant(const void* elements, DType type, const Extents& extents) {
+  const std::size_t bytes = size_of(type) * to_size(product(extents).constant);
+  push_back(code_->stored, code_->backend.store(elements, bytes));
+  return stored_at(terms(), code_->stored.back().get(), type, extents);
+}
+
+template <int... Lazy>
+void BasicTracer<Lazy...>::declare(std::string_view name, std::string_view type) {
+  sync();
+  std::string path = join_path(writer.owner(), name);
+  for (const auto& [other, other_type] : layers_) {
+    if (other != path) continue;
+    if (other_type == type) return;
+    fail("the name \"", path, "\" is used for two types of layer, ", other_type, " and ", type);
+  }
+  layers_.emplace_back(std::move(path), type);
+}
+
+template <int... Lazy>
+void BasicTracer<Lazy...>::sync() {
+  OpGraph& graph = writer.graph();
+  while (terms().size() < graph.value_count()) terms().add(term_for<Lazy...>(graph, terms()));
+  while (graph.value_count() < terms().size()) {
+    add_function_node<Lazy...>(graph, terms(), writer.path(), code_->shapes.emplace_front());
+  }
+}
+
+template <int... Lazy>
+bool BasicTracer<Lazy...>::finish() {
+  sync();
+  serial_ = new_serial();
+  for (TensorInfo& entry : writer.graph().directory.entries) entry.used = false;
+  return depends_on_mode_ && writer.training;
+}
+
+}  // namespace lamina::inline LAMINA_ISA::detail::trace
+
+namespace lamina::inline LAMINA_ISA::detail {
+
+// A traced value's target is one of these three. One that depends on no input of its `forward`,
+// such as a parameter, has `AnyTarget`.
+template <concepts::Device D, concepts::Scalar T>
+struct On {
+  using Device = D;
+  using Scalar = T;
+};
+struct ShapesOnly {
+  using Scalar = float;
+};
+struct AnyTarget {
+  using Scalar = float;
+};
+
+// This is the shape of an invalid value. Its extents have many divisors, so that the layers and the
+// shapes that a user computes from them cause no further errors.
+struct InvalidShape : Shape<5040, 5040, 5040, 5040, 5040, 5040, 5040, 5040, dynamic> {};
+template <>
+inline constexpr bool is_shape<InvalidShape> = true;
+
+// This is true for the targets whose mistakes are compile errors.
+template <class Target>
+inline constexpr bool reports_mistakes = !requires { typename Target::Device; };
+
+namespace trace {
+
+template <ElementType Type, concepts::Scalar T>
+using ElementFor =
+    std::tuple_element_t<static_cast<std::size_t>(Type),
+                         std::tuple<bool, std::uint8_t, std::int32_t, std::int64_t, T>>;
+
+template <class E>
+inline constexpr ElementType element_type_for = [] {
+  if (std::same_as<E, bool>) return ElementType::boolean;
+  if (std::same_as<E, std::uint8_t>) return ElementType::u8;
+  if (std::same_as<E, std::int32_t>) return ElementType::i32;
+  return std::integral<E> ? ElementType::i64 : ElementType::real;
+}();
+
+// This is the type of `Traced::shape`.
+template <concepts::Shape S>
+struct StaticExtents {
+  constexpr Index operator[](Index axis) const {
+    return S::extents[to_size(axis < 0 ? axis + S::rank : axis)];
+  }
+  static constexpr Index size() { return S::rank; }
+};
+
+// Lets the library reach the handle of a traced value.
+struct Handles {
+  static Handle of(const auto& value) { return value.handle_; }
+  template <class Value>
+  static Value make(Handle handle) {
+    Value value;
+    value.handle_ = handle;
+    return value;
+  }
+};
+
+}  // namespace trace
+}  // namespace lamina::inline LAMINA_ISA::detail
+
+namespace lamina::inline LAMINA_ISA {
+
+/// A `Traced` is a value inside a `forward` or a `FunctionLoss`. It has no elements. It stands for
+/// a tensor of the shape `S` that the model will compute, and the functions that take it record
+/// what to compute. Write `auto` for its type, since only its first argument is public. It is cheap
+/// to copy, and it throws if it is used after the call of `forward` that made it has returned.
+template <concepts::Shape S, detail::ElementType Type = detail::ElementType::real,
+          class Target = detail::ShapesOnly>
+class Traced {
+  static constexpr bool is_checked =
+      detail::reports_mistakes<Target> && !std::same_as<S, detail::InvalidShape>;
+
+ public:
+  /// The shape includes the batch axis, whose extent is `dynamic`.
+  using Shape = S;
+  /// The element type is `bool`, an integer type or the model's scalar type.
+  using Element = detail::trace::ElementFor<Type, typename Target::Scalar>;
+  /// `x.shape[i]` is the extent of an axis, and `x.shape.size()` is the number of axes. Both are
+  /// constant expressions. A negative axis counts from the back.
+  static constexpr detail::trace::StaticExtents<S> shape{};
+
+  Traced() = default;
+
+  /// A variable can be given another value of the same shape and element type.
+  template <class OtherShape, detail::ElementType OtherType, class OtherTarget>
+  Traced(const Traced<OtherShape, OtherType, OtherTarget>& other)
+      : handle_(detail::trace::Handles::of(other)) {
+    constexpr bool same_type = (std::same_as<OtherShape, S> && OtherType == Type) || !is_checked ||
+                               std::same_as<OtherShape, detail::InvalidShape>;
+    static_assert(same_type,
+                  "a traced variable keeps its shape and element type; declare a new one");
+  }
+
+  /// A traced value has no contents to test or to convert, so these two are compile errors.
+  explicit operator bool() const {
+    static_assert(!is_checked,
+                  "forward cannot branch on the contents of a value; use where(condition, a, b)");
+    return false;
+  }
+  operator double() const {
+    static_assert(!is_checked,
+                  "a traced value is not a number; call Lamina's function, as in sin(x), and not "
+                  "the one in std");
+    return 0;
+  }
+
+ private:
+  friend detail::trace::Handles;
+
+  detail::trace::Handle handle_{};
+};
+
+namespace detail::trace {
+
+template <class X>
+inline constexpr bool is_traced = false;
+template <class S, ElementType Type, class Target>
+inline constexpr bool is_traced<Traced<S, Type, Target>> = true;
+
+// This is what a function returns after a mistake.
+template <class Target>
+using Invalid = Traced<InvalidShape, ElementType::real, Target>;
+
+template <class X>
+inline constexpr bool is_invalid = false;
+template <class Target>
+inline constexpr bool is_invalid<Invalid<Target>> = true;
+
+template <class X>
+concept Value = is_traced<X>;
+template <class X>
+concept Number = std::is_arithmetic_v<X>;
+// An Array is what a function takes where PyTorch takes a tensor, and an Operand may also be a
+// number. A function runs at once if none of its operands is traced.
+template <class X>
+concept Array = Value<X> || concepts::Tensor<X>;
+template <class X>
+concept Operand = Array<X> || Number<X>;
+
+template <class... X>
+concept AnyTraced = (Value<X> || ...);
+template <class... X>
+concept AnyArray = (Array<X> || ...);
+
+// `TargetOf<X...>` is the target of the first traced value that has a definite one.
+template <class... X>
+struct FindTarget : std::type_identity<AnyTarget> {};
+template <class First, class... Rest>
+struct FindTarget<First, Rest...> : FindTarget<Rest...> {};
+template <class S, ElementType Type, class Target, class... Rest>
+  requires(!std::same_as<Target, AnyTarget>)
+struct FindTarget<Traced<S, Type, Target>, Rest...> : std::type_identity<Target> {};
+template <class... X>
+using TargetOf = typename FindTarget<X...>::type;
+
+// A Signature is an operand's or a result's shape and element type, as a constant expression.
+struct Signature {
+  AxisList<Index> shape{};
+  ElementType type = ElementType::real;
+  // A number has no axes. Its type is `boolean`, `i64` or `real`.
+  bool is_number = false;
+
+  constexpr int rank() const { return shape.rank; }
+  constexpr bool is_real() const { return type == ElementType::real; }
+  constexpr bool is_integer() const { return type != ElementType::boolean && !is_real(); }
+  constexpr bool has_axis(int axis) const { return -rank() <= axis && axis < rank(); }
+  // Returns an axis that may count from the back as one that counts from the front.
+  constexpr int axis(int given) const { return given < 0 ? given + rank() : given; }
+  // Returns the extent of an axis, or 1 if there is no such axis. All of a function's requirements
+  // are evaluated, so each must be a constant expression for any operand.
+  constexpr Index extent(int given) const { return has_axis(given) ? shape[axis(given)] : 1; }
+  constexpr int dynamic_axes() const {
+    int count = 0;
+    for (const Index one : shape) count += int{one == dynamic};
+    return count;
+  }
+};
+
+template <Index... Extents>
+constexpr AxisList<Index> extents_in(Shape<Extents...> /*shape*/) {
+  if constexpr (sizeof...(Extents) > max_axes) {
+    return {};
+  } else {
+    return AxisList<Index>{std::initializer_list<Index>{Extents...}};
+  }
+}
+
+template <Operand X>
+constexpr Signature make_signature() {
+  if constexpr (Number<X>) {
+    constexpr bool is_whole = std::integral<X> && !std::same_as<X, bool>;
+    return Signature{{}, is_whole ? ElementType::i64 : element_type_for<X>, true};
+  } else {
+    return Signature{extents_in(typename X::Shape{}), element_type_for<typename X::Element>};
+  }
+}
+
+template <Operand X>
+inline constexpr Signature signature_of = make_signature<X>();
+
+}  // namespace detail::trace
+}  // namespace lamina::inline LAMINA_ISA
+
+namespace lamina::inline LAMINA_ISA::detail {
+
+template <class L>
+constexpr std::string_view traced_name() {
+  if constexpr (HasLayerName<L>) {
+    return L::name;
+  } else {
+    return short_type_name<L>();
+  }
+}
+
+// This describes the identity nodes that mark the outputs of the traced layer L.
+template <class L>
+inline constexpr LayerInfo traced_info{.name = traced_name<L>(),
+                                       .output = {},
+                                       .parameters = {},
+                                       .traits = {.kind = Kind::identity},
+                                       .built_in = true,
+                                       .origin = NodeOrigin::traced_layer};
+
+// This is the traced value of a batch of the field F, with `Rows` as its leading extent.
+template <Field F, class Target, Index Rows = dynamic>
+using TracedField = Traced<decltype(prepend<Rows>(ShapeOf<F>{})),
+                           trace::element_type_for<typename Typed<F>::Element>, Target>;
+
+// This is the field that describes one row of a traced value. A layer takes booleans as bytes.
+template <trace::Value X, ElementType Type = trace::signature_of<X>.type>
+using FieldOfRows = std::conditional_t<
+    Type == ElementType::real, RowOf<typename X::Shape>,
+    Of<trace::ElementFor<(std::max)(Type, ElementType::u8), float>, RowOf<typename X::Shape>>>;
+
+// Calls a layer's `forward`, which may take its arguments by value or by any reference.
+template <class L, class... X>
+auto call_forward(X... x) -> decltype(L{}.forward(x...)) {
+  return L{}.forward(x...);
+}
+
+// `ResultsIn<R>` is the List of the values that a `forward` returns as the type R.
+template <class R>
+struct ResultList : std::type_identity<List<R>> {};
+template <class... R>
+struct ResultList<std::tuple<R...>> : std::type_identity<List<std::remove_cvref_t<R>...>> {};
+template <class R>
+using ResultsIn = typename ResultList<std::remove_cvref_t<R>>::type;
+
+// Returns the graph's values that a `forward` returned.
+template <class R>
+auto returned_values(const R& result) {
+  const trace::Tracer& tracer = trace::Tracer::current("return");
+  if constexpr (trace::Value<R>) {
+    return std::array{tracer.term_of(trace::Handles::of(result)).id};
+  } else {
+    const auto ids = [&](const auto&... each) {
+      return std::array{tracer.term_of(trace::Handles::of(each)).id...};
+    };
+    return std::apply(ids, result);
+  }
+}
+
+// This function is never defined. See MistakeInForward.
+void forward_needs_to_return_a_traced_value();
+
+// This takes the place of the lambda that LAMINA_NEEDS makes, for a `forward` whose mistake has
+// been reported already. A `forward` that returns a number is taken to be one, since `std::sin(x)`
+// gives a number. If it has no other mistake, the program fails to link.
+template <std::size_t Outputs>
+struct MistakeInForward {
+  static constexpr std::size_t outputs = Outputs;
+  static constexpr auto report_at_link_time = forward_needs_to_return_a_traced_value;
+
+  template <class... Got>
+  void operator()() const {}
+};
+
+// Calling this raises the compiler's own error for a `forward` that does not take its inputs. That
+// error is also all that is left to say about one whose body does not compile.
+struct CallForward {
+  template <class L, class... X>
+  auto operator()() const {
+    L{}.forward(X{}...);
+  }
+};
+
+template <class X>
+concept ComesFromMistake = trace::is_invalid<X> || std::same_as<X, double>;
+
+constexpr auto returns_no_values() {
+  return LAMINA_NEEDS(false, "forward needs to return a traced value, or a std::tuple of them");
+}
+
+template <class X>
+concept HasBatchFirst =
+    X::Shape::rank > 0 && X::shape[0] == dynamic && !RowOf<typename X::Shape>::is_dynamic;
+
+// Returns the Values that come out of the traced layer L, given the types R that its `forward`
+// returns, or else an Unmet.
+template <class L, class... R>
+constexpr auto traced_outputs(List<R...> /*results*/) {
+  if constexpr ((ComesFromMistake<R> || ...)) {
+    return Unmet<MistakeInForward<sizeof...(R)>>{};
+  } else if constexpr (sizeof...(R) == 0 || !(trace::Value<R> && ...)) {
+    return with_error_types<L, R...>(returns_no_values());
+  } else if constexpr (!(HasBatchFirst<R> && ...)) {
+    return with_error_types<L, typename R::Shape...>(LAMINA_NEEDS(
+        false, "forward needs to return values with the batch on axis 0, and on no other axis"));
+  } else {
+    return Values<FieldOfRows<R>...>{};
+  }
+}
+
+template <class L, Field... In>
+constexpr auto traced_flow() {
+  if constexpr (requires(TracedField<In, ShapesOnly>&... x) { L{}.forward(x...); }) {
+    using Returned = decltype(L{}.forward(std::declval<TracedField<In, ShapesOnly>&>()...));
+    return traced_outputs<L>(ResultsIn<Returned>{});
+  } else {
+    return Unmet<CallForward, L, TracedField<In, ShapesOnly>...>{};
+  }
+}
+
+// Adds the traced layer L to a graph, and returns its output values.
+template <class L, concepts::Device D, concepts::Scalar T, Field... In>
+auto trace_layer(OpGraphWriter& writer, Values<In...> input) {
+  const trace::Tracer::Scope scope{writer, trace::TraceKernels<D, T>::backend};
+  trace::Tracer& tracer = trace::Tracer::current("forward");
+  std::array<trace::Handle, sizeof...(In)> handles;
+  for (std::size_t i = 0; i < handles.size(); ++i) {
+    handles[i] = tracer.handle_of(tracer.term_at(input.ids[i]));
+  }
+  auto outputs = [&]<std::size_t... I>(std::index_sequence<I...>) {
+    return returned_values(
+        call_forward<L>(trace::Handles::make<TracedField<In, On<D, T>>>(handles[I])...));
+  }(std::index_sequence_for<In...>{});
+  scope.finish(traced_info<L>, input.ids, outputs);
+  return outputs;
+}
+
+template <concepts::Layer L>
+  requires TracedLayer<L>
+struct Lowering<L> {
+  // Returns whether `forward` can be called with these inputs.
+  template <Field... In>
+  static constexpr bool takes(Values<In...> /*input*/) {
+    return requires(TracedField<In, ShapesOnly>&... x) { L{}.forward(x...); };
+  }
+
+  template <class Builder, Field... In>
+  static constexpr auto walk([[maybe_unused]] Builder& builder,
+                             [[maybe_unused]] Values<In...> input) {
+    decltype(traced_flow<L, In...>()) output;
+    if constexpr (is_unmet<decltype(output)>) {
+      return output;
+    } else if constexpr (requires { builder.writer; }) {
+      builder.allow_branches();
+      output.ids =
+          trace_layer<L, typename Builder::Device, typename Builder::Scalar>(builder.writer, input);
+      return output;
+    } else {
+      builder.add_traced(traced_name<L>());
+      return output;
+    }
+  }
+};
+
+}  // namespace lamina::inline LAMINA_ISA::detail
+
+// ---- lamina/trace/parameter.hpp ----
+
+// Defines what a `forward` asks of the model that it is part of: its parameters and buffers, and
+// whether it is being traced for training.
+
+#include <cmath>
+#include <string_view>
+
+namespace lamina::inline LAMINA_ISA {
+namespace detail::trace {
+
+// Returns whether a name can be part of a tensor's name: one or more words, with dots between them.
+constexpr bool is_valid_path(std::string_view name) {
+  return !name.empty() && name.front() != '.' && name.back() != '.' &&
+         name.find("..") == std::string_view::npos && name.find('*') == std::string_view::npos;
+}
+
+// Declares a tensor whose initial values come from `initialiser`, and returns it.
+LAMINA_LAZY Handle declare_tensor(Parameter spec, const AnyInitialiser& initialiser) {
+  Tracer& tracer = Tracer::current(spec.role == Parameter::Role::trained ? "parameter" : "buffer");
+  const std::string name = join_path(tracer.writer.path(), spec.name);
+  const AnyInitialiser scaled = scaled_for(spec.shape.values(), initialiser);
+  double centre = 0;
+  if (scaled.is_normal) {
+    sampler_for<float>(scaled.normal, name);
+    spec.value = scaled.normal.mean;
+    spec.deviation = scaled.normal.std;
+  } else if (scaled.uniform.a == scaled.uniform.b) {
+    spec.value = scaled.uniform.a;
+  } else {
+    sampler_for<float>(scaled.uniform, name);
+    spec.fan_in = 1;
+    spec.gain = (scaled.uniform.b - scaled.uniform.a) / 2;
+    centre = scaled.uniform.a + spec.gain;
+  }
+  return tracer.handle_of(tracer.tensor(spec, centre));
+}
+
+template <concepts::StaticShape S>
+using TensorValue = Traced<S, ElementType::real, AnyTarget>;
+
+template <Name Path, Initialiser Init, Index... Extents>
+TensorValue<Shape<Extents...>> named_tensor(Shape<Extents...> /*shape*/, const Init& initialiser,
+                                            Parameter::Role role) {
+  constexpr bool valid_name = is_valid_path(Path.letters);
+  constexpr bool has_fans = sizeof...(Extents) >= 2 || !(Kaiming<Init> || Xavier<Init>);
+  static_assert(valid_name, "a parameter needs a name such as \"gate.weight\", with no *");
+  static_assert(sizeof...(Extents) <= 6, "a parameter can have six axes at most");
+  static_assert(has_fans, "Kaiming and Xavier need a parameter with two or more axes");
+  const Parameter spec{
+      .name = Path.letters, .shape = std::initializer_list<Index>{Extents...}, .role = role};
+  return Handles::make<TensorValue<Shape<Extents...>>>(
+      declare_tensor(spec, erase_initialiser(initialiser)));
+}
+
+}  // namespace detail::trace
+
+/// Returns a trained tensor of the present layer, which has no batch axis. Its name in the model is
+/// the layer's path and then `Path`. The initialiser is one of those that `initialize` takes, such
+/// as `Normal{.std = 0.02}`. A name that is used twice gives the same tensor, with the first
+/// initialiser. The model's constructor throws if its shape differs, or a setting is out of range.
+template <detail::Name Path, concepts::StaticShape S, detail::Initialiser Init>
+detail::trace::TensorValue<S> parameter(const Init& initialiser) {
+  return detail::trace::named_tensor<Path>(S{}, initialiser, Parameter::Role::trained);
+}
+
+/// Returns a tensor as `parameter` does, except that it is saved and loaded but never trained.
+template <detail::Name Path, concepts::StaticShape S, detail::Initialiser Init>
+detail::trace::TensorValue<S> buffer(const Init& initialiser) {
+  return detail::trace::named_tensor<Path>(S{}, initialiser, Parameter::Role::buffer);
+}
+
+/// Inside a `forward`, returns whether the model is in training mode. A network that calls it is
+/// traced once for each mode. Throws if it is called anywhere else.
+LAMINA_LAZY bool is_training() {
+  return detail::trace::Tracer::current("is_training").is_training();
+}
+
+}  // namespace lamina::inline LAMINA_ISA
+
+namespace lamina::inline LAMINA_ISA {
+namespace detail {
+
+// This is the traced value X with another target.
+template <trace::Value X, class Target>
+using Retargeted = Traced<typename X::Shape, trace::signature_of<X>.type, Target>;
+
+template <class X>
+concept HasRows = X::Shape::rank > 0 && !RowOf<typename X::Shape>::is_dynamic;
+
+template <class... R>
+constexpr bool are_values(List<R...> /*results*/) {
+  return sizeof...(R) > 0 && (trace::Value<R> && ...);
+}
+
+template <class Target, Index Rows, Field First, Field... Rest>
+Packed<TracedField<First, Target, Rows>, TracedField<Rest, Target, Rows>...> traced_fields(
+    Values<First, Rest...>);
+
+// Returns the type of the call's result in a `std::type_identity`, or an Unmet.
+template <class L, class... X>
+constexpr auto layer_outcome() {
+  using Target = trace::TargetOf<X...>;
+  if constexpr ((std::same_as<X, double> || ...)) {
+    return std::type_identity<trace::Invalid<Target>>{};
+  } else if constexpr (sizeof...(X) == 0 || !(trace::Value<X> && ...)) {
+    return with_error_types<X...>(
+        LAMINA_NEEDS(false, "layer needs one or more traced values; a tensor goes to a Model"));
+  } else if constexpr (concepts::Layer<L> && TracedLayer<L>) {
+    if constexpr (!requires(Retargeted<X, Target>&... x) { L{}.forward(x...); }) {
+      return Unmet<CallForward, L, Retargeted<X, Target>...>{};
+    } else {
+      using Returned = decltype(L{}.forward(std::declval<Retargeted<X, Target>&>()...));
+      if constexpr (are_values(ResultsIn<Returned>{})) {
+        return std::type_identity<std::remove_cvref_t<Returned>>{};
+      } else if constexpr (std::same_as<Returned, double>) {
+        return std::type_identity<trace::Invalid<Target>>{};
+      } else {
+        return with_error_types<L, Returned>(returns_no_values());
+      }
+    }
+  } else if constexpr ((trace::is_invalid<X> || ...)) {
+    return std::type_identity<trace::Invalid<Target>>{};
+  } else if constexpr (!(HasRows<X> && ...) ||
+                       ((X::Shape::rank > 0 && trace::signature_of<X>.extent(0) !=
+                                                   trace::signature_of<Nth<0, X...>>.extent(0)) ||
+                        ...)) {
+    return with_error_types<L, typename X::Shape...>(LAMINA_NEEDS(
+        false,
+        "this layer takes axis 0 of all its inputs as the batch, and no other dynamic axis"));
+  } else if constexpr (std::same_as<Target, AnyTarget>) {
+    return with_error_types<L>(LAMINA_NEEDS(
+        false, "this layer needs a value that comes from an input of forward; use expand_as"));
+  } else {
+    using Flow =
+        decltype(lower<L>(std::declval<ParameterCounter&>(), 0, Values<FieldOfRows<X>...>{}));
+    if constexpr (is_unmet<Flow>) {
+      return Flow{};
+    } else {
+      return std::type_identity<decltype(traced_fields<Target, Nth<0, X...>::shape[0]>(Flow{}))>{};
+    }
+  }
+}
+
+template <class L, class... X>
+using LayerResult =
+    typename std::conditional_t<is_unmet<decltype(layer_outcome<L, X...>())>,
+                                std::type_identity<trace::Invalid<trace::TargetOf<X...>>>,
+                                decltype(layer_outcome<L, X...>())>::type;
+
+// Returns a traced value, or a tuple of them, for these values of the graph.
+template <class Y>
+Y values_at(trace::Tracer& tracer, const std::size_t* ids) {
+  if constexpr (trace::Value<Y>) {
+    return trace::Handles::make<Y>(tracer.handle_of(tracer.term_at(*ids)));
+  } else {
+    return [&]<std::size_t... I>(std::index_sequence<I...>) {
+      return Y{values_at<std::tuple_element_t<I, Y>>(tracer, ids + I)...};
+    }(std::make_index_sequence<std::tuple_size_v<Y>>{});
+  }
+}
+
+// Adds the layer L to the graph under this name. The name is not a template argument, so that all
+// the uses of a layer with one shape share this function.
+template <class L, trace::Value... X>
+LayerResult<L, X...> add_layer(std::string_view name, const X&... x) {
+  using Target = trace::TargetOf<X...>;
+  trace::Tracer& tracer = trace::Tracer::current("layer");
+  OpGraphWriter& writer = tracer.writer;
+  const std::array inputs{tracer.term_of(trace::Handles::of(x)).id...};
+  tracer.declare(name, type_name<L>());
+  if constexpr (TracedLayer<L>) {
+    writer.enter(name, WeightSharing{});
+    const trace::Tracer::Scope scope{writer, tracer.backend()};
+    auto outputs = returned_values(call_forward<L>(Retargeted<X, Target>{x}...));
+    scope.finish(traced_info<L>, inputs, outputs);
+    writer.leave(outputs);
+    return values_at<LayerResult<L, X...>>(tracer, outputs.data());
+  } else {
+    OpGraphBuilder<typename Target::Device, typename Target::Scalar> builder{writer};
+    const auto outputs = lower<L>(builder, name, Values<FieldOfRows<X>...>{inputs}).ids;
+    return values_at<LayerResult<L, X...>>(tracer, outputs.data());
+  }
+}
+
+}  // namespace detail
+
+/// Inside a `forward`, applies the layer `L` to one or more values, and returns its output or a
+/// tuple of its outputs. The names of the layer's parameters start with the present layer's path
+/// and then `Path`. A name that is used twice shares those parameters, and the model's constructor
+/// throws if the layer's type or a parameter's shape differs.
+template <detail::Name Path, class L, class... X>
+detail::LayerResult<L, X...> layer([[maybe_unused]] const X&... x) {
+  using Outcome = decltype(detail::layer_outcome<L, X...>());
+  using Target = detail::trace::TargetOf<X...>;
+  constexpr bool valid_name = detail::trace::is_valid_path(Path.letters);
+  static_assert(valid_name || !detail::reports_mistakes<Target>,
+                "layer needs a name such as \"encoder.fc\", with no *");
+  if constexpr (detail::is_unmet<Outcome> && detail::reports_mistakes<Target>) {
+    detail::require_met(Outcome{});
+    return {};
+  } else if constexpr (std::same_as<Target, detail::ShapesOnly> ||
+                       detail::trace::is_invalid<detail::LayerResult<L, X...>>) {
+    return {};
+  } else {
+    return detail::add_layer<L>(Path.letters, x...);
+  }
+}
+
+}  // namespace lamina::inline LAMINA_ISA
+
 // ---- lamina/network/transformer.hpp ----
 
 // TransformerEncoderLayer is a composition: it has no kernels of its own, and is lowered (see
@@ -43552,7 +52573,6 @@ struct Lowering<TransformerEncoderLayer<Heads, FeedForward, Options...>> {
 // Defines `fill`, `copy` and `cast`, which set, copy and convert the elements of tensors.
 
 #include <concepts>
-#include <limits>
 #include <type_traits>
 
 namespace lamina::inline LAMINA_ISA {
@@ -43574,17 +52594,7 @@ struct Convert {
     if constexpr (std::integral<To> && FixedPoint<From>) {
       (*this)(y, static_cast<double>(x));
     } else if constexpr (std::integral<To> && std::floating_point<From>) {
-      // The result is clamped, because a plain cast of a value that is out of range is undefined
-      // behaviour, and gives different results on different devices. NaN becomes 0.
-      constexpr To lowest = std::numeric_limits<To>::lowest();
-      constexpr To highest = (std::numeric_limits<To>::max)();
-      if (x >= static_cast<From>(highest)) {
-        y = highest;
-      } else if (x > static_cast<From>(lowest)) {
-        y = static_cast<To>(x);
-      } else {
-        y = x < 0 ? lowest : To{0};
-      }
+      y = saturated<To>(x);
     } else {
       y = static_cast<To>(x);
     }
@@ -43895,6 +52905,7 @@ auto as_view(M&& matrix) {
 
 // Defines elementwise maths functions of tensors, such as `exp` and `maximum`. All of them
 // propagate NaN, as in PyTorch. apply.hpp explains the function objects and their base classes.
+// trace/functions/ has their forms for traced values and for broadcasting, and more functions.
 
 #include <cmath>
 #include <concepts>
@@ -43924,18 +52935,10 @@ struct Sqrt : NoSimd {
   }
 };
 
-// The SIMD exponential overflows and underflows too early. So near the ends of the range, this
-// computes exp(x / 2) and squares it.
 struct Exp : RealOnly {
   template <Lanes V>
   LAMINA_HOST_DEVICE V operator()(V x) const {
-    if constexpr (concepts::Scalar<V>) {
-      return exp(x);
-    } else {
-      const auto extreme = V(80) < abs(x);
-      const V root = exp(where(extreme, x / V(2), x));
-      return root * where(extreme, root, V(1));
-    }
+    return full_range_exp(x);
   }
 };
 
@@ -43991,12 +52994,6 @@ struct Power : NoSimd {
     return std::pow(x, static_cast<T>(exponent));
   }
 };
-
-// Returns `x` if it is NaN, and `otherwise` if it is not.
-template <Lanes V>
-LAMINA_INLINE LAMINA_HOST_DEVICE V unless_nan(V x, V otherwise) {
-  return where(x <= x, otherwise, x);  // NOLINT(misc-redundant-expression)
-}
 
 // The `maximum` and `minimum` of single numbers and of SIMD vectors propagate a NaN only from their
 // first argument, so these two function objects check the second.
@@ -44087,18 +53084,21 @@ detail::ops::Like<X> relu(const X& x) {
 
 /// Returns each element raised to the power `exponent`.
 template <concepts::Tensor X, detail::ops::Number N>
+  requires(!std::integral<typename X::Element>)
 detail::ops::Like<X> pow(const X& x, N exponent) {
   return detail::ops::map(detail::ops::Power{{}, static_cast<double>(exponent)}, x);
 }
 
-/// Returns the elementwise maximum. One operand may be a number. Throws if the shapes differ.
+/// Returns the elementwise maximum. One operand may be a number. Throws if a dynamic extent
+/// differs.
 template <class A, class B>
   requires detail::ops::Operands<A, B>
 detail::ops::Combined<A, B> maximum(const A& a, const B& b) {
   return detail::ops::combine<detail::ops::Maximum>(a, b);
 }
 
-/// Returns the elementwise minimum. One operand may be a number. Throws if the shapes differ.
+/// Returns the elementwise minimum. One operand may be a number. Throws if a dynamic extent
+/// differs.
 template <class A, class B>
   requires detail::ops::Operands<A, B>
 detail::ops::Combined<A, B> minimum(const A& a, const B& b) {
@@ -44274,6 +53274,16 @@ Shape<M, N> product_shape(Shape<M, K>, Shape<L, N>);
 template <Index B, Index M, Index K, Index C, Index L, Index N>
 Shape<B == dynamic ? C : B, M, N> product_shape(Shape<B, M, K>, Shape<C, L, N>);
 
+template <class A, class B>
+concept StretchesStack = A::rank == 3 && (rows_of<A> == 1) != (rows_of<B> == 1);
+
+// This holds for the tensors that this file multiplies. trace/functions/products.hpp has the
+// products whose stacks must be broadcast.
+template <class A, class B>
+concept PlainProduct = concepts::Tensor<A> && concepts::Tensor<B> && requires {
+  product_shape(typename A::Shape{}, typename B::Shape{});
+} && !StretchesStack<typename A::Shape, typename B::Shape>;
+
 // Describes an operand as `count` matrices of `rows` by `columns`.
 struct MatrixBatch {
   Index count;
@@ -44293,18 +53303,15 @@ constexpr MatrixBatch as_matrix_batch(const std::array<Index, Rank>& extents, bo
 
 template <concepts::Tensor A, concepts::Tensor B>
 constexpr bool check_product() {
-  constexpr bool ranks_fit = requires { product_shape(typename A::Shape{}, typename B::Shape{}); };
-  static_assert(ranks_fit, "matmul needs vectors or matrices, or two tensors of rank 3");
-  if constexpr (ranks_fit) {
-    constexpr MatrixBatch a = as_matrix_batch(A::Shape::extents, true);
-    constexpr MatrixBatch b = as_matrix_batch(B::Shape::extents, false);
-    constexpr bool inner_fit = may_match(a.columns, b.rows);
-    constexpr bool counts_fit = may_match(a.count, b.count);
-    static_assert(inner_fit, "matmul needs as many columns on the left as rows on the right");
-    static_assert(counts_fit || !inner_fit, "matmul needs equal numbers of matrices");
-    if constexpr (inner_fit && counts_fit) {
-      if constexpr (check_same_kind<A, B>()) return check_fractional<ElementOf<A>>();
-    }
+  constexpr MatrixBatch a = as_matrix_batch(A::Shape::extents, true);
+  constexpr MatrixBatch b = as_matrix_batch(B::Shape::extents, false);
+  constexpr bool inner_fit = may_match(a.columns, b.rows);
+  constexpr bool counts_fit = may_match(a.count, b.count);
+  static_assert(inner_fit, "matmul needs as many columns on the left as rows on the right");
+  static_assert(counts_fit || !inner_fit,
+                "matmul needs equal numbers of matrices, or a single one on one side");
+  if constexpr (inner_fit && counts_fit) {
+    if constexpr (check_same_kind<A, B>()) return check_fractional<ElementOf<A>>();
   }
   return false;
 }
@@ -44357,6 +53364,7 @@ void multiply_batches(const T* a, MatrixBatch left, const T* b, MatrixBatch righ
 ///
 /// Throws if a dynamic extent does not match.
 template <concepts::Tensor A, concepts::Tensor B>
+  requires detail::ops::PlainProduct<A, B>
 auto matmul(const A& a, const B& b) {
   namespace ops = detail::ops;
   if constexpr (ops::check_product<A, B>()) {
@@ -44547,7 +53555,7 @@ std::ostream& operator<<(std::ostream& out, const X& x) {
 //
 // Without an axis, as in `sum(x)`, each reduces all the elements to a plain number. With an axis,
 // as in `sum<1>(x)`, it returns a tensor that lacks that axis. A negative axis counts from the
-// back.
+// back. trace/functions/reductions.hpp has the reductions over several axes.
 
 #include <utility>
 
@@ -44609,7 +53617,7 @@ auto reduce(const X& x) {
   if constexpr (sizeof...(Axis) == 1) {
     return reduce_along<R, Axis...>(x);
   } else {
-    static_assert(sizeof...(Axis) == 0, "a reduction takes one axis at most; nest two calls");
+    static_assert(sizeof...(Axis) == 0, "argmax and argmin take one axis at most");
     return reduce_whole<R>(x);
   }
 }
@@ -44620,6 +53628,7 @@ auto reduce(const X& x) {
 /// doubles. A sum of integers is a `std::int64_t`. A sum of `Fixed` numbers is exact unless the
 /// result saturates.
 template <int... Axis, concepts::Tensor X>
+  requires(sizeof...(Axis) <= 1)
 auto sum(const X& x) {
   return detail::ops::reduce<detail::ops::Sum<typename X::Element>, Axis...>(x);
 }
@@ -44627,6 +53636,7 @@ auto sum(const X& x) {
 /// Returns the mean of all elements, or the means along an axis. The elements cannot be integers.
 /// The mean of no elements is NaN, or 0 for `Fixed`.
 template <int... Axis, concepts::Tensor X>
+  requires(sizeof...(Axis) <= 1)
 auto mean(const X& x) {
   detail::ops::check_fractional<typename X::Element>();
   return detail::ops::reduce<detail::ops::Mean<typename X::Element>, Axis...>(x);
@@ -44635,6 +53645,7 @@ auto mean(const X& x) {
 /// Returns the largest of all elements, or the largest along an axis. If one of them is NaN, so is
 /// the result. Throws if there are no elements to choose from.
 template <int... Axis, concepts::Tensor X>
+  requires(sizeof...(Axis) <= 1)
 auto amax(const X& x) {
   return detail::ops::reduce<detail::ops::Amax<typename X::Element>, Axis...>(x);
 }
@@ -44642,6 +53653,7 @@ auto amax(const X& x) {
 /// Returns the smallest of all elements, or the smallest along an axis. If one of them is NaN, so
 /// is the result. Throws if there are no elements to choose from.
 template <int... Axis, concepts::Tensor X>
+  requires(sizeof...(Axis) <= 1)
 auto amin(const X& x) {
   return detail::ops::reduce<detail::ops::Amin<typename X::Element>, Axis...>(x);
 }
@@ -46350,6 +55362,3946 @@ std::vector<SweepRow> sweep(const SweepGrid& grid, const std::filesystem::path& 
 
 }  // namespace lamina::inline LAMINA_ISA
 
+// ---- lamina/trace/functions/functions.hpp ----
+
+// Includes all the functions that work on both traced values and tensors.
+
+// ---- lamina/trace/functions/activations.hpp ----
+
+// Defines the activation functions, `softmax` and `log_softmax`. Those that ops/ has for tensors
+// take only traced values here, and the others take both. graph/activations.hpp has the formulas.
+
+// ---- lamina/trace/functions/math.hpp ----
+
+// Defines the elementwise maths functions. Those that ops/math.hpp has for tensors take only traced
+// values here, and the others take both.
+
+// ---- lamina/trace/call.hpp ----
+
+// Turns the description of a function into a public function that takes traced values or tensors.
+// functions/arithmetic.hpp has examples. A description is a struct with these members:
+//
+// - `name` is the function's name, for messages. It need not be static, so that several functions
+//   can share one description, which is then compiled once.
+// - `requirements<X...>()`, if there is one, checks the operands' types with LAMINA_NEEDS.
+// - `result(Signature...)` returns the result's shape and element type, as a constant expression.
+//   It is called only if the requirements hold.
+// - `operator()(Term...)` makes the terms. A number arrives as a constant with no axes, and the
+//   result is converted to the declared element type. The struct may hold run-time options.
+// - `broadcasts`, if it is true, says that the operands are broadcast against each other.
+// - `seed`, if there is one, is the seed of a random function that runs at once.
+//
+// A public function must declare its return type as a `Result`, and not as `auto`. A compiler then
+// compiles its body after the user's code, and shows only the user's line with an error in it.
+
+#include <concepts>
+#include <cstddef>
+#include <type_traits>
+#include <utility>
+
+// ---- lamina/trace/eager.hpp ----
+
+// Runs a function at once on tensors. The function makes the same terms as it does in a `forward`,
+// with the tensors' actual extents, and the same scheduler and kernels compute them. So a function
+// has one definition, and gives the same result in both uses.
+
+#include <cstddef>
+#include <vector>
+
+namespace lamina::inline LAMINA_ISA::detail::trace {
+
+// Computes a term into the contiguous array at `to`. Throws if an index is out of range.
+template <concepts::Device D, concepts::Scalar T>
+void evaluate_now(Term result, void* to, Seed seed) {
+  const OpGraph no_network{.scalar = dtype_of<T>};
+  Plan plan{.scalar = dtype_of<T>};
+  PlanBuilder builder{.graph = no_network, .plan = plan};
+  builder.allocate(0, 0);
+  Scheduler<> scheduler{builder, *result.graph, TraceKernels<D, T>::backend};
+  scheduler.expect(std::vector<TermId>{result.id});
+  const Place place{.base = Base::address,
+                    .address = to,
+                    .type = storage_of(result.type(), dtype_of<T>),
+                    .strides = dense_strides(result.extents(), plain_order(result.rank()))};
+  scheduler.compute_into(place, result.id, /*accumulate=*/false);
+  builder.finish();
+
+  // Random functions read the count of passes from the device.
+  const auto passes = Storage<D>::zeros(result.graph->next_stream > 0 ? sizeof(std::int64_t) : 0);
+  Executor<D> executor;
+  executor.prepare(plan, 1, Queue<D>::current());
+  executor.forward(plan, {.random = {.seed = seed, .pass = passes.template as<std::int64_t>()}});
+  executor.check([](Index /*row*/) { return no_sample; });
+}
+
+}  // namespace lamina::inline LAMINA_ISA::detail::trace
+
+namespace lamina::inline LAMINA_ISA::detail::trace {
+
+// `FirstTensor<X...>` is the first operand that is a tensor. `RealOf<X...>` is the first
+// floating-point element type among the tensors, or else `float`.
+template <class... X>
+struct FindTensor;
+template <class First, class... Rest>
+struct FindTensor<First, Rest...>
+    : std::conditional_t<concepts::Tensor<First>, std::type_identity<First>, FindTensor<Rest...>> {
+};
+template <class... X>
+using FirstTensor = typename FindTensor<X...>::type;
+
+template <class X, class E>
+concept TensorOf = concepts::Tensor<X> && std::same_as<typename X::Element, E>;
+template <class... X>
+using RealOf = std::conditional_t<(TensorOf<X, double> || ...), double, float>;
+
+template <class X>
+concept FixedTensor = concepts::Tensor<X> && FixedPoint<typename X::Element>;
+template <class X>
+concept DynamicTensor = concepts::Tensor<X> && X::Shape::is_dynamic;
+template <class X, class Other>
+concept OnDeviceOf = !concepts::Tensor<X> || OnDevice<X, typename Other::Device>;
+template <class X>
+concept HasTooManyAxes = Array<X> && X::Shape::rank > max_axes;
+
+// Checks what every function needs of its operands.
+template <Operand... X>
+constexpr auto check_operands() {
+  constexpr bool any_fixed = (FixedTensor<X> || ...);
+  constexpr bool too_many_axes = (HasTooManyAxes<X> || ...);
+  constexpr auto common =
+      LAMINA_NEEDS(!any_fixed, "this function does not take Fixed; convert with cast<float>") &&
+      LAMINA_NEEDS(!too_many_axes, "this function takes operands with eight axes at most");
+  if constexpr (AnyTraced<X...>) {
+    constexpr bool any_dynamic = (DynamicTensor<X> || ...);
+    return common &&
+           LAMINA_NEEDS(!any_dynamic, "a tensor needs a static shape to be a constant in forward");
+  } else {
+    constexpr bool one_device = (OnDeviceOf<X, FirstTensor<X...>> && ...);
+    constexpr bool two_reals = (TensorOf<X, float> || ...) && (TensorOf<X, double> || ...);
+    return common &&
+           LAMINA_NEEDS(
+               one_device,
+               "the tensors need the same device; copy one with to<Cuda>() or to<Cpu>()") &&
+           LAMINA_NEEDS(!two_reals,
+                        "the tensors need the same element type; convert one with cast<T>");
+  }
+}
+
+// Returns `Met`, or the first requirement of a call that does not hold.
+template <class Function, Operand... X>
+constexpr auto check_call() {
+  if constexpr (is_unmet<decltype(check_operands<X...>())>) {
+    return check_operands<X...>();
+  } else if constexpr (is_unmet<decltype(check_requirements<Function, X...>())>) {
+    return Function::template requirements<X...>();
+  } else {
+    constexpr Signature result = Function::result(signature_of<X>...);
+    constexpr bool is_tensor = AnyTraced<X...> || result.dynamic_axes() == 0 ||
+                               (result.dynamic_axes() == 1 && result.shape[0] == dynamic);
+    return LAMINA_NEEDS(result.dynamic_axes() <= 2,
+                        "a value can have the batch on two of its axes at most") &&
+           LAMINA_NEEDS(is_tensor, "of a tensor's extents, only the first may be dynamic");
+  }
+}
+
+// This is the result of a valid call.
+template <class Function, Operand... X>
+struct ValidOutcome {
+  static constexpr Signature signature = Function::result(signature_of<X>...);
+
+  template <int... Axes>
+  static auto shape_of(std::integer_sequence<int, Axes...>) ->
+      typename ShapeOfExtents<signature.shape[Axes]...>::type;
+  using ResultShape = decltype(shape_of(std::make_integer_sequence<int, signature.rank()>{}));
+};
+
+template <class Function, Operand... X>
+constexpr auto outcome_type() {
+  if constexpr ((is_invalid<X> || ...)) {
+    return std::type_identity<Invalid<TargetOf<X...>>>{};
+  } else if constexpr (is_unmet<decltype(check_call<Function, X...>())>) {
+    if constexpr (AnyTraced<X...>) {
+      return std::type_identity<Invalid<TargetOf<X...>>>{};
+    } else {
+      return std::type_identity<ops::Like<FirstTensor<X...>>>{};
+    }
+  } else {
+    using S = typename ValidOutcome<Function, X...>::ResultShape;
+    constexpr ElementType type = ValidOutcome<Function, X...>::signature.type;
+    if constexpr (AnyTraced<X...>) {
+      return std::type_identity<Traced<S, type, TargetOf<X...>>>{};
+    } else {
+      // A tensor holds booleans as bytes.
+      using E = ElementFor<(std::max)(type, ElementType::u8), RealOf<X...>>;
+      return std::type_identity<ops::Like<FirstTensor<X...>, S, E>>{};
+    }
+  }
+}
+
+// Clang 14 forms a return type before it checks the function's constraints, so `Result` must fail
+// quietly for other types.
+template <class Function, class... X>
+struct Outcome {};
+template <class Function, Operand... X>
+  requires AnyArray<X...>
+struct Outcome<Function, X...> : decltype(outcome_type<Function, X...>()) {};
+
+// This is the type that a function returns: a Traced if any operand is one, and else a Tensor.
+template <class Function, class... X>
+using Result = typename Outcome<Function, X...>::type;
+
+template <concepts::Tensor X>
+Extents extents_of(const X& tensor) {
+  ops::require_elements(tensor);
+  Extents extents;
+  for (const Index extent : tensor.extents()) extents.push_back(extent);
+  return extents;
+}
+
+// Returns the term of an operand. `tracer` is null for a call that runs at once.
+template <Operand X>
+Term as_term(TermGraph& graph, [[maybe_unused]] Tracer* tracer, const X& x) {
+  if constexpr (Value<X>) {
+    return tracer->term_of(Handles::of(x));
+  } else if constexpr (std::floating_point<X>) {
+    return full(graph, {}, ElementType::real, static_cast<double>(x));
+  } else if constexpr (Number<X>) {
+    if (!std::in_range<std::int64_t>(+x)) {
+      return full(graph, {}, ElementType::real, static_cast<double>(x));
+    }
+    return full_of_integer(graph, {}, signature_of<X>.type, static_cast<std::int64_t>(x));
+  } else {
+    constexpr DType type = dtype_of<typename X::Element>;
+    if (tracer == nullptr) return stored_at(graph, x.data(), type, extents_of(x));
+    return tracer->constant(x.template to<Cpu>().data(), type, extents_of(x));
+  }
+}
+
+// Returns a function's result as a new term of this type. `grad` must be able to tell it from its
+// operands, the last of which comes before the term `first`.
+LAMINA_ONE_COPY inline Term as_result(Term term, ElementType type, TermId first) {
+  term = cast(term, type);
+  return term.id < first ? reshape(term, term.extents()) : term;
+}
+
+// Throws if a tensor's dynamic extent was stretched because it happened to be 1.
+template <Operand X>
+void check_not_stretched([[maybe_unused]] const X& x, [[maybe_unused]] Term result) {
+  if constexpr (DynamicTensor<X>) {
+    if (result.extent(0) == x.extent(0)) return;
+    fail(result.graph->function, " cannot broadcast the shape ", x.extents(), " to ",
+         shape_text(result.extents()), ", since a dynamic extent never stretches");
+  }
+}
+
+template <class Y, class Function, Operand... X>
+Y run_now(const Function& function, const X&... x) {
+  TermGraph graph;
+  graph.function = function.name;
+  const Term result =
+      cast(function(as_term(graph, nullptr, x)...), ValidOutcome<Function, X...>::signature.type);
+  if constexpr (requires { requires Function::broadcasts; }) (check_not_stretched(x, result), ...);
+  Y y = ops::allocate<Y>(product(result.extents()).constant);
+  Seed seed;
+  if constexpr (requires { function.seed; }) seed = function.seed;
+  evaluate_now<typename Y::Device, RealOf<X...>>(result, y.data(), seed);
+  return y;
+}
+
+// Returns whether a call has no mistake, and is not there only for its result's type.
+template <class Function, Operand... X>
+constexpr bool can_run() {
+  if constexpr ((is_invalid<X> || ...) || std::same_as<TargetOf<X...>, ShapesOnly>) {
+    return false;
+  } else {
+    return !is_unmet<decltype(check_call<Function, X...>())>;
+  }
+}
+
+// Checks a call at compile time, and then records it or runs it.
+template <class Function, Operand... X>
+Result<Function, X...> call([[maybe_unused]] const Function& function,
+                            [[maybe_unused]] const X&... x) {
+  using Y = Result<Function, X...>;
+  if constexpr (!can_run<Function, X...>()) {
+    if constexpr (!(is_invalid<X> || ...) && reports_mistakes<TargetOf<X...>>) {
+      // `require_met` would push the user's line further from the error, where g++ may skip it.
+      using Check = decltype(check_call<Function, X...>());
+      if constexpr (is_unmet<Check>) typename Check::Error{}.template operator()<X...>();
+    }
+    return Y{};
+  } else if constexpr (AnyTraced<X...>) {
+    Tracer& tracer = Tracer::current(function.name);
+    const TermId first = tracer.terms().size();
+    const Term result = function(as_term(tracer.terms(), &tracer, x)...);
+    constexpr ElementType type = ValidOutcome<Function, X...>::signature.type;
+    return Handles::make<Y>(tracer.handle_of(as_result(result, type, first)));
+  } else {
+    return run_now<Y>(function, x...);
+  }
+}
+
+}  // namespace lamina::inline LAMINA_ISA::detail::trace
+
+namespace lamina::inline LAMINA_ISA {
+namespace detail::trace {
+
+// This is the part of a description that all elementwise functions of real numbers share.
+struct OnReals {
+  template <Operand X>
+  static constexpr auto requirements() {
+    return LAMINA_NEEDS(signature_of<X>.is_real(),
+                        "this function needs real numbers; convert with cast<float>");
+  }
+
+  static constexpr Signature result(const Signature& x) { return x; }
+};
+
+// One description serves many functions, so that `call` is compiled once for each operand type.
+struct RealCall : OnReals {
+  const char* name;
+  Term (*function)(Term);
+
+  Term operator()(Term x) const { return function(x); }
+};
+
+// This describes a function that takes integers too.
+struct NumericCall {
+  const char* name;
+  Term (*function)(Term);
+
+  template <Operand X>
+  static constexpr auto requirements() {
+    return LAMINA_NEEDS(signature_of<X>.type != ElementType::boolean,
+                        "this function does not take booleans; convert with cast<float>");
+  }
+
+  static constexpr Signature result(const Signature& x) { return x; }
+
+  Term operator()(Term x) const { return function(x); }
+};
+
+}  // namespace detail::trace
+
+/// Returns the absolute value of each element. The derivative at 0 is 0.
+template <detail::trace::Value X>
+detail::trace::Result<detail::trace::NumericCall, X> abs(const X& x) {
+  return call(detail::trace::NumericCall{"abs", detail::trace::abs}, x);
+}
+
+/// Returns -1, 0 or 1 for each element. A NaN gives 0.
+template <detail::trace::Array X>
+detail::trace::Result<detail::trace::NumericCall, X> sign(const X& x) {
+  return call(detail::trace::NumericCall{"sign", detail::trace::sign}, x);
+}
+
+/// Rounds each element down.
+template <detail::trace::Array X>
+detail::trace::Result<detail::trace::NumericCall, X> floor(const X& x) {
+  return call(detail::trace::NumericCall{"floor", detail::trace::rounded<detail::ElementOp::floor>},
+              x);
+}
+
+/// Rounds each element up.
+template <detail::trace::Array X>
+detail::trace::Result<detail::trace::NumericCall, X> ceil(const X& x) {
+  return call(detail::trace::NumericCall{"ceil", detail::trace::rounded<detail::ElementOp::ceil>},
+              x);
+}
+
+/// Rounds each element to the nearest whole number, and a half to the even one.
+template <detail::trace::Array X>
+detail::trace::Result<detail::trace::NumericCall, X> round(const X& x) {
+  return call(detail::trace::NumericCall{"round", detail::trace::rounded<detail::ElementOp::round>},
+              x);
+}
+
+/// Returns the square of each element.
+template <detail::trace::Array X>
+detail::trace::Result<detail::trace::NumericCall, X> square(const X& x) {
+  return call(detail::trace::NumericCall{"square", detail::trace::square}, x);
+}
+
+/// Returns the square root of each element.
+template <detail::trace::Value X>
+detail::trace::Result<detail::trace::RealCall, X> sqrt(const X& x) {
+  return call(detail::trace::RealCall{{}, "sqrt", detail::trace::sqrt}, x);
+}
+
+/// Returns 1 / sqrt(x) for each element.
+template <detail::trace::Array X>
+detail::trace::Result<detail::trace::RealCall, X> rsqrt(const X& x) {
+  return call(detail::trace::RealCall{{}, "rsqrt", detail::trace::rsqrt}, x);
+}
+
+/// Returns 1 / x for each element.
+template <detail::trace::Array X>
+detail::trace::Result<detail::trace::RealCall, X> reciprocal(const X& x) {
+  return call(detail::trace::RealCall{{}, "reciprocal", detail::trace::reciprocal}, x);
+}
+
+/// Returns e to the power of each element.
+template <detail::trace::Value X>
+detail::trace::Result<detail::trace::RealCall, X> exp(const X& x) {
+  return call(detail::trace::RealCall{{}, "exp", detail::trace::exp}, x);
+}
+
+/// Returns exp(x) - 1 for each element, and stays accurate near 0.
+template <detail::trace::Array X>
+detail::trace::Result<detail::trace::RealCall, X> expm1(const X& x) {
+  return call(detail::trace::RealCall{{}, "expm1", detail::trace::expm1}, x);
+}
+
+/// Returns the natural logarithm of each element.
+template <detail::trace::Value X>
+detail::trace::Result<detail::trace::RealCall, X> log(const X& x) {
+  return call(detail::trace::RealCall{{}, "log", detail::trace::log}, x);
+}
+
+/// Returns log(1 + x) for each element, and stays accurate near 0.
+template <detail::trace::Array X>
+detail::trace::Result<detail::trace::RealCall, X> log1p(const X& x) {
+  return call(detail::trace::RealCall{{}, "log1p", detail::trace::log1p}, x);
+}
+
+/// Returns the sine of each element, taken as an angle in radians.
+template <detail::trace::Value X>
+detail::trace::Result<detail::trace::RealCall, X> sin(const X& x) {
+  return call(detail::trace::RealCall{{}, "sin", detail::trace::sin}, x);
+}
+
+/// Returns the cosine of each element, taken as an angle in radians.
+template <detail::trace::Value X>
+detail::trace::Result<detail::trace::RealCall, X> cos(const X& x) {
+  return call(detail::trace::RealCall{{}, "cos", detail::trace::cos}, x);
+}
+
+/// Returns the hyperbolic tangent of each element.
+template <detail::trace::Value X>
+detail::trace::Result<detail::trace::RealCall, X> tanh(const X& x) {
+  return call(detail::trace::RealCall{{}, "tanh", detail::trace::tanh}, x);
+}
+
+/// Returns the error function of each element.
+template <detail::trace::Array X>
+detail::trace::Result<detail::trace::RealCall, X> erf(const X& x) {
+  return call(detail::trace::RealCall{{}, "erf", detail::trace::erf}, x);
+}
+
+}  // namespace lamina::inline LAMINA_ISA
+
+// ---- lamina/trace/graph/activations.hpp ----
+
+// Writes the activation functions with elementwise terms, from which their derivatives follow.
+//
+// Both branches of a `where` are computed, and the one that is not taken gets a gradient of zero.
+// Zero times infinity is NaN, so a branch that could overflow is given a harmless input wherever it
+// is not taken.
+
+#include <numbers>
+
+namespace lamina::inline LAMINA_ISA::detail::trace {
+
+LAMINA_ONE_COPY inline Term leaky_relu(Term x, double slope) { return x * where(x > 0, 1, slope); }
+
+// As in PyTorch, the derivative at 0 is alpha, and the second derivative there is 0.
+LAMINA_ONE_COPY inline Term elu(Term x, double alpha) {
+  const Term negative = x < 0;
+  const Term curved = alpha * expm1(where(negative, x, 0));
+  return where(negative, curved, alpha == 1 ? x : x * where(equal(x, 0), alpha, 1));
+}
+
+// This is the exact GELU. It computes 1 + erf(u) as erfc(-u), which avoids cancellation for
+// negative x.
+LAMINA_ONE_COPY inline Term gelu(Term x) {
+  const Term twice_probability = erfc(x * (-std::numbers::sqrt2 / 2));
+  return x * 0.5 * twice_probability;
+}
+
+// This is GELU's tanh approximation. It computes 1 + tanh(u) as 2 sigmoid(2 u), for the same
+// reason. The derivatives of a sigmoid near 1 are inaccurate, so it is always evaluated below 1
+// / 2.
+LAMINA_ONE_COPY inline Term tanh_gelu(Term x) {
+  constexpr double scale = 2 * std::numbers::sqrt2 * std::numbers::inv_sqrtpi;
+  const Term inner = x * (square(x) * (0.044715 * scale) + scale);
+  const Term negative = x < 0;
+  const Term tail = sigmoid(where(negative, inner, -inner));
+  return x * where(negative, tail, 1 - tail);
+}
+
+LAMINA_ONE_COPY inline Term silu(Term x) { return x * sigmoid(x); }
+
+LAMINA_ONE_COPY inline Term softplus(Term x, double beta, double threshold) {
+  const Term scaled = beta == 1 ? x : x * beta;
+  const Term is_linear = scaled > threshold;
+  const Term curved = log1p(exp(where(is_linear, 0, scaled)));
+  return where(is_linear, x, beta == 1 ? curved : curved / beta);
+}
+
+// As in PyTorch, the derivative is zero at -3 and at 3.
+LAMINA_ONE_COPY inline Term hardsigmoid(Term x) {
+  const Term line = (x + 3) / 6;
+  const Term from_three = where(x >= 3, 1, not_a_number);
+  const Term rising = where(x < 3, line, from_three);
+  return where(x <= -3, 0, rising);
+}
+
+LAMINA_ONE_COPY inline Term hardswish(Term x) { return x * hardsigmoid(x); }
+
+}  // namespace lamina::inline LAMINA_ISA::detail::trace
+
+namespace lamina {
+
+/// These are the options of `gelu`.
+struct GeluOptions {
+  /// Selects the approximation that PyTorch calls `approximate="tanh"`.
+  bool approximate_tanh = false;
+};
+
+/// These are the options of `softplus`.
+struct SoftplusOptions {
+  /// A larger value makes the bend sharper. It cannot be 0.
+  double beta = 1;
+  /// The result is x itself where beta x is above this value.
+  double threshold = 20;
+};
+
+}  // namespace lamina
+
+namespace lamina::inline LAMINA_ISA {
+namespace detail::trace {
+
+// This describes an activation that has one setting.
+struct SlopedCall : OnReals {
+  const char* name;
+  Term (*function)(Term, double);
+  double setting;
+
+  Term operator()(Term x) const { return function(x, setting); }
+};
+
+struct SoftplusCall : OnReals {
+  static constexpr const char* name = "softplus";
+  SoftplusOptions options;
+
+  Term operator()(Term x) const {
+    if (options.beta == 0) fail("softplus needs a beta other than 0");
+    return softplus(x, options.beta, options.threshold);
+  }
+};
+
+template <int Axis>
+struct SoftmaxCall : OnReals {
+  const char* name;
+  Primitive primitive;
+
+  template <Operand X>
+  static constexpr auto requirements() {
+    return LAMINA_NEEDS(signature_of<X>.has_axis(Axis),
+                        "a softmax needs an axis that the value has") &&
+           OnReals::requirements<X>();
+  }
+
+  Term operator()(Term x) const {
+    return along_axis(primitive, x, ops::from_front(Axis, x.rank()));
+  }
+};
+
+}  // namespace detail::trace
+
+/// Returns max(x, 0) for each element. The derivative at 0 is 0.
+template <detail::trace::Value X>
+detail::trace::Result<detail::trace::NumericCall, X> relu(const X& x) {
+  return call(detail::trace::NumericCall{"relu", detail::trace::relu}, x);
+}
+
+/// Returns 1 / (1 + exp(-x)) for each element.
+template <detail::trace::Value X>
+detail::trace::Result<detail::trace::RealCall, X> sigmoid(const X& x) {
+  return call(detail::trace::RealCall{{}, "sigmoid", detail::trace::sigmoid}, x);
+}
+
+/// Returns x sigmoid(x) for each element.
+template <detail::trace::Array X>
+detail::trace::Result<detail::trace::RealCall, X> silu(const X& x) {
+  return call(detail::trace::RealCall{{}, "silu", detail::trace::silu}, x);
+}
+
+/// Returns x / 6 + 1 / 2 for each element, limited to the range from 0 to 1.
+template <detail::trace::Array X>
+detail::trace::Result<detail::trace::RealCall, X> hardsigmoid(const X& x) {
+  return call(detail::trace::RealCall{{}, "hardsigmoid", detail::trace::hardsigmoid}, x);
+}
+
+/// Returns x hardsigmoid(x) for each element.
+template <detail::trace::Array X>
+detail::trace::Result<detail::trace::RealCall, X> hardswish(const X& x) {
+  return call(detail::trace::RealCall{{}, "hardswish", detail::trace::hardswish}, x);
+}
+
+/// Returns x where that is positive, and `slope` times x elsewhere.
+template <detail::trace::Array X>
+detail::trace::Result<detail::trace::SlopedCall, X> leaky_relu(const X& x, double slope = 0.01) {
+  return call(detail::trace::SlopedCall{{}, "leaky_relu", detail::trace::leaky_relu, slope}, x);
+}
+
+/// Returns x where that is positive, and alpha (exp(x) - 1) elsewhere.
+template <detail::trace::Array X>
+detail::trace::Result<detail::trace::SlopedCall, X> elu(const X& x, double alpha = 1) {
+  return call(detail::trace::SlopedCall{{}, "elu", detail::trace::elu, alpha}, x);
+}
+
+/// Returns x (1 + erf(x / sqrt(2))) / 2 for each element.
+template <detail::trace::Array X>
+detail::trace::Result<detail::trace::RealCall, X> gelu(const X& x, GeluOptions options = {}) {
+  detail::trace::RealCall function{{}, "gelu", detail::trace::gelu};
+  if (options.approximate_tanh) function.function = detail::trace::tanh_gelu;
+  return call(function, x);
+}
+
+/// Returns log(1 + exp(beta x)) / beta for each element. Throws if beta is 0.
+template <detail::trace::Array X>
+detail::trace::Result<detail::trace::SoftplusCall, X> softplus(const X& x,
+                                                               SoftplusOptions options = {}) {
+  return call(detail::trace::SoftplusCall{{}, options}, x);
+}
+
+/// Returns exp(x) / sum(exp(x)) along an axis. No finite input overflows, and minus infinity gives
+/// 0.
+template <int Axis, detail::trace::Value X>
+detail::trace::Result<detail::trace::SoftmaxCall<Axis>, X> softmax(const X& x) {
+  return call(detail::trace::SoftmaxCall<Axis>{{}, "softmax", detail::trace::Primitive::softmax},
+              x);
+}
+
+/// Returns the logarithm of `softmax`. It stays finite where the softmax itself would round to
+/// zero.
+template <int Axis, detail::trace::Value X>
+detail::trace::Result<detail::trace::SoftmaxCall<Axis>, X> log_softmax(const X& x) {
+  constexpr auto primitive = detail::trace::Primitive::log_softmax;
+  return call(detail::trace::SoftmaxCall<Axis>{{}, "log_softmax", primitive}, x);
+}
+
+}  // namespace lamina::inline LAMINA_ISA
+
+// ---- lamina/trace/functions/arithmetic.hpp ----
+
+// Defines the arithmetic operators, `maximum`, `minimum`, `clamp`, `pow` and `cast` for traced
+// values, and for the tensors that ops/ does not take: those that must be broadcast or promoted.
+
+#include <concepts>
+#include <cstdint>
+
+// ---- lamina/trace/broadcasting.hpp ----
+
+// Defines the compile-time rules by which the operands of an elementwise function combine.
+//
+// Operands of equal rank stretch extents of 1. An operand of lower rank is allowed only if the
+// others already have the result's shape, and it has no batch axis. NumPy's rule would also turn
+// (batch, 1) - (batch) into a (batch, batch) matrix, which is nearly always a mistake.
+
+#include <algorithm>
+#include <cstdint>
+#include <initializer_list>
+
+namespace lamina::inline LAMINA_ISA::detail::trace {
+
+struct Broadcast {
+  AxisList<Index> shape{};
+  bool fits = true;
+};
+
+// Broadcasts some shapes. A tensor's dynamic extent may equal a static one at run time, but a
+// traced value's batch axis may not, so `is_traced` says which they are.
+constexpr Broadcast broadcast_shapes(bool is_traced, std::initializer_list<Signature> operands) {
+  Broadcast result;
+  for (const Signature& operand : operands) {
+    while (result.shape.rank < operand.rank()) result.shape.push_back(1);
+  }
+  for (const Signature& operand : operands) {
+    for (int axis = 0; axis < operand.rank() && operand.rank() == result.shape.rank; ++axis) {
+      Index& extent = result.shape[axis];
+      const Index own = operand.shape[axis];
+      if (own == 1 || own == extent) continue;
+      result.fits =
+          result.fits && (extent == 1 || (!is_traced && (std::min)(own, extent) == dynamic));
+      extent = extent == 1 ? own : (std::max)(own, extent);
+    }
+  }
+  for (const Signature& operand : operands) {
+    for (int axis = 1; axis <= operand.rank() && operand.rank() < result.shape.rank; ++axis) {
+      const Index own = operand.extent(-axis);
+      const bool same = own != dynamic && own == result.shape[result.shape.rank - axis];
+      result.fits = result.fits && (own == 1 || same);
+    }
+  }
+  return result;
+}
+
+// Returns the element type of a result. A number never changes it, unless all operands are numbers.
+constexpr ElementType promoted(std::initializer_list<Signature> operands) {
+  bool any_array = false;
+  for (const Signature& operand : operands) any_array = any_array || !operand.is_number;
+  ElementType type = ElementType::boolean;
+  for (const Signature& operand : operands) {
+    if (operand.is_number != any_array) type = (std::max)(type, operand.type);
+  }
+  return type;
+}
+
+template <Operand... X>
+inline constexpr ElementType common_type = promoted({signature_of<X>...});
+
+// Converts an operand to its function's `common_type`. Only a number can have a wider type than
+// that, and this throws if the type cannot hold it.
+LAMINA_ONE_COPY inline Term as_common(Term x, ElementType type) {
+  if (x.type() <= type) return cast(x, type);
+  const std::int64_t number = x.data().with.number;
+  const char* const problem = ", which the element type cannot hold";
+  if (x.type() == ElementType::real) fail(x.graph->function, " got ", number_in(x), problem);
+  const bool fits = type == ElementType::u8 ? number == static_cast<std::uint8_t>(number)
+                                            : number == static_cast<std::int32_t>(number);
+  if (!fits) fail(x.graph->function, " got ", number, problem);
+  return full_of_integer(*x.graph, x.extents(), type, number);
+}
+
+// Returns whether the result's type can hold every number among the operands.
+constexpr bool numbers_fit(std::initializer_list<Signature> operands) {
+  const ElementType type = promoted(operands);
+  bool fit = true;
+  for (const Signature& operand : operands) {
+    const ElementType least = operand.is_integer() ? ElementType::u8 : operand.type;
+    fit = fit && (!operand.is_number || least <= type);
+  }
+  return fit;
+}
+
+// Returns the shape and the element type of an elementwise function's result.
+constexpr Signature combined(std::initializer_list<Signature> operands) {
+  return {broadcast_shapes(false, operands).shape, promoted(operands)};
+}
+
+template <Operand... X>
+constexpr auto shapes_broadcast() {
+  constexpr bool fits = broadcast_shapes(AnyTraced<X...>, {signature_of<X>...}).fits;
+  return LAMINA_NEEDS(fits, "the shapes do not broadcast; to line up their axes, use unsqueeze");
+}
+
+template <Operand... X>
+constexpr auto numbers_keep_type() {
+  return LAMINA_NEEDS(numbers_fit({signature_of<X>...}),
+                      "a number never changes the element type; convert the integers or booleans "
+                      "with cast<float>");
+}
+
+}  // namespace lamina::inline LAMINA_ISA::detail::trace
+
+namespace lamina::inline LAMINA_ISA {
+namespace detail::trace {
+
+// This holds for the two operands of a function that ops/ also has, where that one does not apply.
+template <class A, class B>
+concept Broadcasting = Operand<A> && Operand<B> && (AnyTraced<A, B> || ops::Unlike<A, B>);
+
+// This describes the functions of two operands that share one set of rules. `Rules` is `subtract`
+// or `divide`, which refuse some element types, or else `add`.
+template <ElementOp Rules>
+struct Arithmetic {
+  static constexpr bool broadcasts = true;
+  const char* name;
+  ElementType type;
+  ElementOp op = Rules;
+
+  template <Operand A, Operand B>
+  static constexpr auto requirements() {
+    constexpr ElementType common = common_type<A, B>;
+    return shapes_broadcast<A, B>() && numbers_keep_type<A, B>() &&
+           LAMINA_NEEDS(Rules != ElementOp::divide || common == ElementType::real,
+                        "division needs real numbers; convert with cast<float>") &&
+           LAMINA_NEEDS(Rules != ElementOp::subtract || common != ElementType::boolean,
+                        "booleans cannot be subtracted; convert with cast<float>");
+  }
+
+  static constexpr Signature result(const Signature& a, const Signature& b) {
+    return combined({a, b});
+  }
+
+  Term operator()(Term a, Term b) const {
+    a = as_common(a, type);
+    return apply(op, a, as_common(b, type));
+  }
+};
+
+using Combination = Arithmetic<ElementOp::add>;
+using Difference = Arithmetic<ElementOp::subtract>;
+using Quotient = Arithmetic<ElementOp::divide>;
+
+struct Negative {
+  static constexpr const char* name = "operator-";
+
+  template <Operand X>
+  static constexpr auto requirements() {
+    return LAMINA_NEEDS(signature_of<X>.type != ElementType::boolean,
+                        "booleans have no negatives; use ! or convert with cast<float>");
+  }
+
+  static constexpr Signature result(const Signature& x) { return x; }
+
+  Term operator()(Term x) const { return -x; }
+};
+
+struct ClampCall {
+  static constexpr const char* name = "clamp";
+  static constexpr bool broadcasts = true;
+  ElementType type;
+
+  template <Operand... X>
+  static constexpr auto requirements() {
+    return shapes_broadcast<X...>() && numbers_keep_type<X...>();
+  }
+
+  static constexpr Signature result(const Signature& x, const Signature& low,
+                                    const Signature& high) {
+    return combined({x, low, high});
+  }
+
+  Term operator()(Term x, Term low, Term high) const {
+    x = as_common(x, type);
+    low = as_common(low, type);
+    return clamp(x, low, as_common(high, type));
+  }
+};
+
+// ops/math.hpp raises these tensors to the power of a number.
+template <class X>
+concept FractionalTensor = concepts::Tensor<X> && !std::integral<typename X::Element>;
+template <class A, class B>
+concept PowerOperands =
+    Operand<A> && Operand<B> && AnyArray<A, B> && !(FractionalTensor<A> && Number<B>);
+
+struct PowCall {
+  static constexpr const char* name = "pow";
+  static constexpr bool broadcasts = true;
+  ElementType type;
+
+  template <Operand A, Operand B>
+  static constexpr auto requirements() {
+    constexpr bool is_defined =
+        common_type<A, B> == ElementType::real || (signature_of<A>.is_integer() && Number<B>);
+    return shapes_broadcast<A, B>() && numbers_keep_type<A, B>() &&
+           LAMINA_NEEDS(is_defined,
+                        "pow needs real numbers, or integers and a plain exponent; convert with "
+                        "cast<float>");
+  }
+
+  static constexpr Signature result(const Signature& a, const Signature& b) {
+    return combined({a, b});
+  }
+
+  LAMINA_ONE_COPY Term operator()(Term a, Term b) const {
+    a = as_common(a, type);
+    b = as_common(b, type);
+    if (b.primitive() != Primitive::constant || b.rank() > 0) return pow(a, b);
+    if (type == ElementType::real) return power(a, number_in(b));
+    const std::int64_t exponent = b.data().with.number;
+    if (exponent < 0) fail("pow cannot raise integers to the negative power ", exponent);
+    return exponent == 0 ? full_like(a, 1) : whole_power(a, exponent);
+  }
+};
+
+// `call` converts a function's result to the declared type, so nothing is left to do here.
+template <class T>
+struct CastCall {
+  static constexpr const char* name = "cast";
+
+  template <Operand X>
+  static constexpr auto requirements() {
+    constexpr bool is_known = std::same_as<T, bool> || (concepts::Element<T> && !FixedPoint<T>);
+    return LAMINA_NEEDS(is_known,
+                        "a traced value can be cast to bool, std::uint8_t, std::int32_t, "
+                        "std::int64_t, float or double");
+  }
+
+  static constexpr Signature result(const Signature& x) { return {x.shape, element_type_for<T>}; }
+
+  Term operator()(Term x) const { return x; }
+};
+
+}  // namespace detail::trace
+
+/// Returns the negative of each element.
+template <detail::trace::Value X>
+detail::trace::Result<detail::trace::Negative, X> operator-(const X& x) {
+  return call(detail::trace::Negative{}, x);
+}
+
+/// These six broadcast their operands, and work element by element. Operands of two element types
+/// give the wider one. Throws if two dynamic extents differ, or if a number is out of the range of
+/// an integer element type. `maximum` and `minimum` propagate NaN, and at a tie each operand gets
+/// half of the gradient.
+template <class A, class B>
+  requires detail::trace::Broadcasting<A, B>
+detail::trace::Result<detail::trace::Combination, A, B> operator+(const A& a, const B& b) {
+  return call(detail::trace::Combination{"operator+", detail::trace::common_type<A, B>}, a, b);
+}
+template <class A, class B>
+  requires detail::trace::Broadcasting<A, B>
+detail::trace::Result<detail::trace::Difference, A, B> operator-(const A& a, const B& b) {
+  return call(detail::trace::Difference{"operator-", detail::trace::common_type<A, B>}, a, b);
+}
+template <class A, class B>
+  requires detail::trace::Broadcasting<A, B>
+detail::trace::Result<detail::trace::Combination, A, B> operator*(const A& a, const B& b) {
+  return call(detail::trace::Combination{"operator*", detail::trace::common_type<A, B>,
+                                         detail::ElementOp::multiply},
+              a, b);
+}
+template <class A, class B>
+  requires detail::trace::Broadcasting<A, B>
+detail::trace::Result<detail::trace::Quotient, A, B> operator/(const A& a, const B& b) {
+  return call(detail::trace::Quotient{"operator/", detail::trace::common_type<A, B>}, a, b);
+}
+template <class A, class B>
+  requires detail::trace::Broadcasting<A, B>
+detail::trace::Result<detail::trace::Combination, A, B> maximum(const A& a, const B& b) {
+  return call(detail::trace::Combination{"maximum", detail::trace::common_type<A, B>,
+                                         detail::ElementOp::maximum},
+              a, b);
+}
+template <class A, class B>
+  requires detail::trace::Broadcasting<A, B>
+detail::trace::Result<detail::trace::Combination, A, B> minimum(const A& a, const B& b) {
+  return call(detail::trace::Combination{"minimum", detail::trace::common_type<A, B>,
+                                         detail::ElementOp::minimum},
+              a, b);
+}
+
+/// Limits each element to the range from `low` to `high`, which may be numbers or may be broadcast.
+/// The result is `high` where `low` is above it. An element that equals a bound keeps its gradient.
+template <detail::trace::Array X, detail::trace::Operand Low, detail::trace::Operand High>
+  requires(detail::trace::Value<X> || detail::trace::AnyArray<Low, High>)
+detail::trace::Result<detail::trace::ClampCall, X, Low, High> clamp(const X& x, const Low& low,
+                                                                    const High& high) {
+  return call(detail::trace::ClampCall{detail::trace::common_type<X, Low, High>}, x, low, high);
+}
+
+/// Raises each element of `a` to the power `b`. Either may be a number. Integers can be raised only
+/// to a whole number, and this throws if that is negative.
+template <class A, class B>
+  requires detail::trace::PowerOperands<A, B>
+detail::trace::Result<detail::trace::PowCall, A, B> pow(const A& a, const B& b) {
+  return call(detail::trace::PowCall{detail::trace::common_type<A, B>}, a, b);
+}
+
+/// Converts the elements to `T`, by the rules of `cast` for tensors. In traced code, `float` and
+/// `double` both mean the model's scalar type. `cast<bool>` is true for anything but zero, and
+/// gives a tensor the bytes 0 and 1.
+template <class T, detail::trace::Array X>
+  requires(detail::trace::Value<X> || std::same_as<T, bool>)
+detail::trace::Result<detail::trace::CastCall<T>, X> cast(const X& x) {
+  return call(detail::trace::CastCall<T>{}, x);
+}
+
+}  // namespace lamina::inline LAMINA_ISA
+
+// ---- lamina/trace/functions/assignments.hpp ----
+
+// Defines the compound assignments, such as `+=`, of traced variables, and of tensors whose right
+// operand must be broadcast or promoted.
+
+#include <type_traits>
+#include <utility>
+
+namespace lamina::inline LAMINA_ISA {
+namespace detail::trace {
+
+// This describes the new elements of a tensor in a compound assignment.
+template <class Operation>
+struct InPlace : Operation {
+  template <Operand X, Operand B>
+  static constexpr auto requirements() {
+    constexpr Signature x = signature_of<X>;
+    constexpr bool keeps_shape = [](Signature own, Signature all) {
+      if (own.extent(0) == dynamic && own.rank() == all.rank()) all.shape[0] = dynamic;
+      return own.shape == all.shape;
+    }(x, combined({x, signature_of<B>}));
+    return Operation::template requirements<X, B>() &&
+           LAMINA_NEEDS(keeps_shape,
+                        "an assignment such as += broadcasts only its right operand") &&
+           LAMINA_NEEDS((common_type<X, B> == signature_of<X>.type),
+                        "an assignment such as += keeps the element type; convert with cast<T>");
+  }
+
+  static constexpr Signature result(const Signature& x, const Signature& /*other*/) { return x; }
+};
+
+template <class B, class X>
+concept BroadcastsInto = concepts::Tensor<B> && !ops::Updates<B, X>;
+
+}  // namespace detail::trace
+
+/// These four give a traced variable a new value, so `x += y` means `x = x + y`. Unlike in PyTorch,
+/// a copy of the variable keeps the old value.
+template <detail::trace::Value X, detail::trace::Operand B>
+X& operator+=(X& x, const B& other) {
+  return x = x + other;
+}
+template <detail::trace::Value X, detail::trace::Operand B>
+X& operator-=(X& x, const B& other) {
+  return x = x - other;
+}
+template <detail::trace::Value X, detail::trace::Operand B>
+X& operator*=(X& x, const B& other) {
+  return x = x * other;
+}
+template <detail::trace::Value X, detail::trace::Operand B>
+X& operator/=(X& x, const B& other) {
+  return x = x / other;
+}
+
+/// These four update a tensor in place, with `other` broadcast to its shape and promoted to its
+/// element type. The operands may overlap. Throws if a dynamic extent differs.
+template <concepts::Tensor X, detail::trace::BroadcastsInto<X> B>
+X operator+=(X&& x, const B& other) {
+  constexpr detail::ElementType type = detail::trace::signature_of<std::remove_cvref_t<X>>.type;
+  copy(call(detail::trace::InPlace<detail::trace::Combination>{{"operator+=", type}}, x, other), x);
+  return std::forward<X>(x);
+}
+template <concepts::Tensor X, detail::trace::BroadcastsInto<X> B>
+X operator-=(X&& x, const B& other) {
+  constexpr detail::ElementType type = detail::trace::signature_of<std::remove_cvref_t<X>>.type;
+  copy(call(detail::trace::InPlace<detail::trace::Difference>{{"operator-=", type}}, x, other), x);
+  return std::forward<X>(x);
+}
+template <concepts::Tensor X, detail::trace::BroadcastsInto<X> B>
+X operator*=(X&& x, const B& other) {
+  constexpr detail::ElementType type = detail::trace::signature_of<std::remove_cvref_t<X>>.type;
+  copy(call(detail::trace::InPlace<detail::trace::Combination>{{"operator*=", type,
+                                                                detail::ElementOp::multiply}},
+            x, other),
+       x);
+  return std::forward<X>(x);
+}
+template <concepts::Tensor X, detail::trace::BroadcastsInto<X> B>
+X operator/=(X&& x, const B& other) {
+  constexpr detail::ElementType type = detail::trace::signature_of<std::remove_cvref_t<X>>.type;
+  copy(call(detail::trace::InPlace<detail::trace::Quotient>{{"operator/=", type}}, x, other), x);
+  return std::forward<X>(x);
+}
+
+}  // namespace lamina::inline LAMINA_ISA
+
+// ---- lamina/trace/functions/comparisons.hpp ----
+
+// Defines the comparisons, the logical operators, `isnan` and `where`, for traced values and for
+// tensors. A traced result holds booleans, and a tensor holds them as the bytes 0 and 1.
+
+namespace lamina::inline LAMINA_ISA {
+namespace detail::trace {
+
+template <class A, class B>
+concept Comparable = AnyArray<A, B> && Operand<A> && Operand<B>;
+// `==` and `!=` on two tensors give one `bool`, in ops/compare.hpp.
+template <class A, class B>
+concept Equatable = Comparable<A, B> && !(concepts::Tensor<A> && concepts::Tensor<B>);
+
+// This describes a function that gives a boolean for each pair of elements. A number is not
+// converted to the other operand's type, so integers can be compared with 0.5, and bytes with -1.
+struct Predicate {
+  static constexpr bool broadcasts = true;
+  const char* name;
+  ElementOp op;
+  bool swapped = false;
+
+  template <Operand A, Operand B>
+  static constexpr auto requirements() {
+    return shapes_broadcast<A, B>();
+  }
+
+  static constexpr Signature result(const Signature& a, const Signature& b) {
+    return {combined({a, b}).shape, ElementType::boolean};
+  }
+
+  // The logical operators are the minimum and the maximum of two booleans.
+  LAMINA_ONE_COPY Term operator()(Term a, Term b) const {
+    if (op < ElementOp::less) {
+      a = cast(a, ElementType::boolean);
+      b = cast(b, ElementType::boolean);
+    }
+    return swapped ? apply(op, b, a) : apply(op, a, b);
+  }
+};
+
+struct UnaryPredicate {
+  const char* name;
+  Term (*function)(Term);
+
+  static constexpr Signature result(const Signature& x) { return {x.shape, ElementType::boolean}; }
+
+  Term operator()(Term x) const { return function(x); }
+};
+
+struct WhereCall {
+  static constexpr const char* name = "where";
+  static constexpr bool broadcasts = true;
+  ElementType type;
+
+  template <Operand Condition, Operand A, Operand B>
+  static constexpr auto requirements() {
+    return LAMINA_NEEDS(signature_of<Condition>.type <= ElementType::u8,
+                        "where needs a condition of booleans or bytes, such as x > 0") &&
+           shapes_broadcast<Condition, A, B>() && numbers_keep_type<A, B>();
+  }
+
+  static constexpr Signature result(const Signature& condition, const Signature& a,
+                                    const Signature& b) {
+    return {combined({condition, a, b}).shape, promoted({a, b})};
+  }
+
+  Term operator()(Term condition, Term a, Term b) const {
+    a = as_common(a, type);
+    return where(condition, a, as_common(b, type));
+  }
+};
+
+}  // namespace detail::trace
+
+/// These six broadcast their operands, and compare them element by element. Only `!=` holds for a
+/// NaN. `==` and `!=` on two tensors are different functions, which give one `bool`.
+template <class A, class B>
+  requires detail::trace::Comparable<A, B>
+detail::trace::Result<detail::trace::Predicate, A, B> operator<(const A& a, const B& b) {
+  return call(detail::trace::Predicate{"operator<", detail::ElementOp::less}, a, b);
+}
+template <class A, class B>
+  requires detail::trace::Comparable<A, B>
+detail::trace::Result<detail::trace::Predicate, A, B> operator>(const A& a, const B& b) {
+  return call(detail::trace::Predicate{"operator>", detail::ElementOp::less, /*swapped=*/true}, a,
+              b);
+}
+template <class A, class B>
+  requires detail::trace::Comparable<A, B>
+detail::trace::Result<detail::trace::Predicate, A, B> operator<=(const A& a, const B& b) {
+  return call(detail::trace::Predicate{"operator<=", detail::ElementOp::less_equal}, a, b);
+}
+template <class A, class B>
+  requires detail::trace::Comparable<A, B>
+detail::trace::Result<detail::trace::Predicate, A, B> operator>=(const A& a, const B& b) {
+  return call(
+      detail::trace::Predicate{"operator>=", detail::ElementOp::less_equal, /*swapped=*/true}, a,
+      b);
+}
+template <class A, class B>
+  requires detail::trace::Equatable<A, B>
+detail::trace::Result<detail::trace::Predicate, A, B> operator==(const A& a, const B& b) {
+  return call(detail::trace::Predicate{"operator==", detail::ElementOp::equal}, a, b);
+}
+template <class A, class B>
+  requires detail::trace::Equatable<A, B>
+detail::trace::Result<detail::trace::Predicate, A, B> operator!=(const A& a, const B& b) {
+  return call(detail::trace::Predicate{"operator!=", detail::ElementOp::not_equal}, a, b);
+}
+
+/// These three are PyTorch's `logical_and`, `logical_or` and `logical_not`. Anything but zero
+/// counts as true, and both operands are always computed.
+template <class A, class B>
+  requires detail::trace::Comparable<A, B>
+detail::trace::Result<detail::trace::Predicate, A, B> operator&&(const A& a, const B& b) {
+  return call(detail::trace::Predicate{"operator&&", detail::ElementOp::minimum}, a, b);
+}
+template <class A, class B>
+  requires detail::trace::Comparable<A, B>
+detail::trace::Result<detail::trace::Predicate, A, B> operator||(const A& a, const B& b) {
+  return call(detail::trace::Predicate{"operator||", detail::ElementOp::maximum}, a, b);
+}
+template <detail::trace::Array X>
+detail::trace::Result<detail::trace::UnaryPredicate, X> operator!(const X& x) {
+  return call(detail::trace::UnaryPredicate{"operator!", detail::trace::negation}, x);
+}
+
+/// Returns whether each element is NaN.
+template <detail::trace::Array X>
+detail::trace::Result<detail::trace::UnaryPredicate, X> isnan(const X& x) {
+  return call(detail::trace::UnaryPredicate{"isnan", detail::trace::is_nan}, x);
+}
+
+/// Returns `a` where the condition holds, and `b` elsewhere. All three are broadcast, and any two
+/// may be numbers. If `a` and `b` are both whole numbers, the result holds `std::int64_t`. As in
+/// PyTorch, an infinite derivative in the branch that is not taken makes the gradient NaN.
+template <detail::trace::Operand Condition, detail::trace::Operand A, detail::trace::Operand B>
+  requires detail::trace::AnyArray<Condition, A, B>
+detail::trace::Result<detail::trace::WhereCall, Condition, A, B> where(const Condition& condition,
+                                                                       const A& a, const B& b) {
+  return call(detail::trace::WhereCall{detail::trace::common_type<A, B>}, condition, a, b);
+}
+
+}  // namespace lamina::inline LAMINA_ISA
+
+// ---- lamina/trace/functions/convolution.hpp ----
+
+// Defines `conv1d` and `conv2d`, whose weight is a value like any other. They take the options of
+// the layers `Conv1d` and `Conv2d`, and share those layers' requirements and kernels.
+
+#include <concepts>
+#include <type_traits>
+
+// ---- lamina/trace/functions/products.hpp ----
+
+// Defines `linear`, and `matmul` for traced values and for the stacks of matrices that
+// ops/matmul.hpp does not take.
+
+#include <algorithm>
+#include <concepts>
+
+// ---- lamina/trace/functions/axes.hpp ----
+
+// Checks the axes that a function gets as template arguments, and compares its operands' extents at
+// compile time.
+
+#include <bit>
+#include <initializer_list>
+
+namespace lamina::inline LAMINA_ISA::detail::trace {
+
+using ops::from_front;
+
+// Returns the set of these axes, which may count from the back. It leaves out those that a value of
+// this rank does not have.
+constexpr AxisSet axis_set(int rank, std::initializer_list<int> axes) {
+  AxisSet set = 0;
+  for (const int axis : axes) {
+    if (ops::has_axis(axis, rank)) set |= only_axis(from_front(axis, rank));
+  }
+  return set;
+}
+
+// Returns whether a value of this rank has all these axes, and none is named twice.
+constexpr bool are_distinct_axes(int rank, std::initializer_list<int> axes) {
+  return to_size(std::popcount(axis_set(rank, axes))) == axes.size();
+}
+
+constexpr Signature without_axes(Signature x, AxisSet axes) {
+  for (int axis = x.rank(); axis-- > 0;) {
+    if (contains(axes, axis)) x.shape.erase(axis);
+  }
+  return x;
+}
+
+constexpr Signature with_extent(Signature x, int axis, Index extent) {
+  x.shape[x.axis(axis)] = extent;
+  return x;
+}
+
+// Returns whether two extents can be equal. A tensor's dynamic extent may equal a static one at run
+// time, but a traced value's batch axis may not.
+constexpr bool extents_agree(bool is_traced, Index a, Index b) {
+  return is_traced ? a == b : ops::may_match(a, b);
+}
+
+template <Operand X, int... Axes>
+constexpr auto has_axes() {
+  return LAMINA_NEEDS(are_distinct_axes(signature_of<X>.rank(), {Axes...}),
+                      "this function needs axes that its operand has, each named once; the batch "
+                      "is axis 0");
+}
+
+template <Operand... X>
+constexpr auto are_real() {
+  constexpr bool all_real = (signature_of<X>.is_real() && ...);
+  return LAMINA_NEEDS(all_real, "this function needs real numbers; convert with cast<float>");
+}
+
+}  // namespace lamina::inline LAMINA_ISA::detail::trace
+
+namespace lamina::inline LAMINA_ISA {
+namespace detail::trace {
+
+// Broadcasts the axes before the last two. They are aligned from the back, as in PyTorch.
+constexpr Broadcast broadcast_stacks(bool is_traced, Signature a, Signature b) {
+  const int rank = (std::max)({a.rank(), b.rank(), 2});
+  for (Signature* operand : {&a, &b}) {
+    while (operand->rank() < rank) operand->shape.insert(0, 1);
+    *operand = without_axes(*operand, axis_set(rank, {-2, -1}));
+  }
+  return broadcast_shapes(is_traced, {a, b});
+}
+
+struct MatrixProduct {
+  static constexpr const char* name = "matmul";
+  // These say that an operand is a stack of a dynamic number of matrices, which never stretches.
+  bool left_is_batch = false;
+  bool right_is_batch = false;
+
+  template <Operand A, Operand B>
+  static constexpr auto requirements() {
+    constexpr Index rows = signature_of<B>.extent(signature_of<B>.rank() == 1 ? -1 : -2);
+    return LAMINA_NEEDS(signature_of<A>.rank() > 0 && signature_of<B>.rank() > 0,
+                        "matmul needs vectors, matrices or stacks of matrices") &&
+           LAMINA_NEEDS((extents_agree(AnyTraced<A, B>, signature_of<A>.extent(-1), rows)),
+                        "matmul needs as many columns on the left as rows on the right") &&
+           LAMINA_NEEDS(broadcast_stacks(AnyTraced<A, B>, signature_of<A>, signature_of<B>).fits,
+                        "matmul needs stacks that broadcast: only an extent of 1 stretches") &&
+           are_real<A, B>();
+  }
+
+  static constexpr Signature result(const Signature& a, const Signature& b) {
+    AxisList<Index> shape = broadcast_stacks(false, a, b).shape;
+    if (a.rank() > 1) shape.push_back(a.extent(-2));
+    if (b.rank() > 1) shape.push_back(b.extent(-1));
+    return {shape};
+  }
+
+  template <std::same_as<Term> T>
+  Term operator()(T a, T b) const {
+    const Term y = matmul(a, b);
+    const int rank = (std::max)(a.rank(), b.rank());
+    if ((left_is_batch && y.extent(rank - a.rank()) != a.extent(0)) ||
+        (right_is_batch && y.extent(rank - b.rank()) != b.extent(0))) {
+      fail("matmul cannot multiply shapes ", shape_text(a.extents()), " and ",
+           shape_text(b.extents()), ", since a dynamic extent never stretches");
+    }
+    return y;
+  }
+};
+
+template <class X>
+concept BatchOfMatrices = DynamicTensor<X> && (X::Shape::rank > 2);
+
+template <Operand Weight, Operand... Bias>
+constexpr auto bias_suits_weight() {
+  constexpr Index outputs = signature_of<Weight>.extent(0);
+  constexpr bool fits =
+      ((signature_of<Bias>.rank() == 1 && signature_of<Bias>.extent(0) == outputs) && ...);
+  return LAMINA_NEEDS(sizeof...(Bias) <= 1, "this function takes one bias at most") &&
+         LAMINA_NEEDS(fits && (sizeof...(Bias) == 0 || outputs != dynamic),
+                      "the bias must be a vector of static size, with an element for each output");
+}
+
+struct AffineMap {
+  static constexpr const char* name = "linear";
+
+  template <Operand X, Operand Weight, Operand... Bias>
+  static constexpr auto requirements() {
+    constexpr bool fits = extents_agree(AnyTraced<X, Weight>, signature_of<X>.extent(-1),
+                                        signature_of<Weight>.extent(1));
+    return LAMINA_NEEDS(signature_of<Weight>.rank() == 2 && signature_of<X>.rank() > 0 && fits,
+                        "linear needs a weight of (outputs, inputs), where inputs is the extent of "
+                        "the input's last axis") &&
+           bias_suits_weight<Weight, Bias...>() && are_real<X, Weight, Bias...>();
+  }
+
+  static constexpr Signature result(const Signature& x, const Signature& weight,
+                                    const Signature& /*bias*/ = {}) {
+    return with_extent(x, -1, weight.shape[0]);
+  }
+
+  Term operator()(Term x, Term weight, Term bias = {}) const { return linear(x, weight, bias); }
+};
+
+}  // namespace detail::trace
+
+/// Returns the matrix products of the last two axes. The axes before those are broadcast, and a
+/// vector counts as one row on the left and as one column on the right. Throws if two dynamic
+/// extents differ.
+template <detail::trace::Array A, detail::trace::Array B>
+  requires(!detail::ops::PlainProduct<A, B>)
+detail::trace::Result<detail::trace::MatrixProduct, A, B> matmul(const A& a, const B& b) {
+  namespace trace = detail::trace;
+  return call(trace::MatrixProduct{trace::BatchOfMatrices<A>, trace::BatchOfMatrices<B>}, a, b);
+}
+
+/// Computes x weight^T over the last axis of `x`, and adds the bias if there is one. The weight's
+/// shape is (outputs, inputs).
+template <detail::trace::Array X, detail::trace::Array Weight, detail::trace::Array... Bias>
+detail::trace::Result<detail::trace::AffineMap, X, Weight, Bias...> linear(const X& x,
+                                                                           const Weight& weight,
+                                                                           const Bias&... bias) {
+  return call(detail::trace::AffineMap{}, x, weight, bias...);
+}
+
+}  // namespace lamina::inline LAMINA_ISA
+
+// ---- lamina/trace/graph/unfolding.hpp ----
+
+// Writes a convolution as slices and a GEMM. The convolution kernels are compiled for one device
+// and scalar type, which are unknown to a function whose operands are all parameters or constants.
+
+// ---- lamina/trace/graph/joining.hpp ----
+
+// Writes concatenation and padding as chains of inserts, which the planner runs in place.
+
+#include <algorithm>
+#include <cmath>
+#include <cstdint>
+#include <initializer_list>
+#include <span>
+
+namespace lamina {
+
+/// `PadMode` says what `pad` puts beyond the edges: one number, the mirror image without the edge
+/// itself, copies of the edge, or the elements of the opposite side.
+enum class PadMode : std::uint8_t { constant, reflect, replicate, circular };
+
+/// These are the options of `pad`.
+struct PadOptions {
+  /// The mode says what the new elements are.
+  PadMode mode = PadMode::constant;
+  /// `PadMode::constant` fills the new elements with this number.
+  double value = 0;
+};
+
+}  // namespace lamina
+
+namespace lamina::inline LAMINA_ISA::detail::trace {
+
+// Joins one or more terms along an axis. The result has the widest of their types.
+LAMINA_LAZY LAMINA_ONE_COPY Term cat(std::span<const Term> pieces, int axis) {
+  const Term first = pieces[0];
+  Extents extents = first.extents();
+  ElementType type = first.type();
+  for (const Term piece : pieces.subspan(1)) {
+    require_same_across(axis, first, piece);
+    extents[axis] = extents[axis] + piece.extent(axis);
+    type = (std::max)(type, piece.type());
+  }
+  Term whole = full(*first.graph, extents, type, 0);
+  SymInt start = 0;
+  for (const Term piece : pieces) {
+    whole = insert(whole, piece, axis, start);
+    start = start + piece.extent(axis);
+  }
+  return whole;
+}
+
+LAMINA_LAZY Term cat(std::initializer_list<Term> pieces, int axis) {
+  return cat(std::span<const Term>{pieces.begin(), pieces.size()}, axis);
+}
+
+// Throws unless the options suit each other and the elements of x.
+LAMINA_LAZY void check_padding(Term x, const PadOptions& options) {
+  const double value = options.value;
+  if (options.mode != PadMode::constant && value != 0) {
+    fail(x.graph->function, " takes a value only with PadMode::constant");
+  }
+  const ElementType type = x.type();
+  const bool is_signed = type >= ElementType::i32;
+  const int bits = 8 * static_cast<int>(size_of(storage_of(type, DType::f64)));
+  const double end = type == ElementType::boolean ? 2 : std::ldexp(1.0, bits - int{is_signed});
+  const bool fits = value == std::floor(value) && value < end && value >= (is_signed ? -end : 0);
+  if (type != ElementType::real && !fits) {
+    fail(x.graph->function, " got ", value, ", which the element type cannot hold");
+  }
+}
+
+// Returns the `count` elements that a mode other than `constant` puts before or after x.
+LAMINA_LAZY Term border_of(Term x, int axis, PadMode mode, Index count, bool is_before) {
+  const SymInt extent = x.extent(axis);
+  if (mode == PadMode::reflect) return slice(x, axis, is_before ? count : extent - 2, count, -1);
+  if (mode == PadMode::circular) return slice(x, axis, is_before ? extent - count : 0, count);
+  Extents extents = x.extents();
+  extents[axis] = count;
+  return expand(slice(x, axis, is_before ? 0 : extent - 1, 1), extents);
+}
+
+// Adds `before` and `after` elements to the two ends of an axis, or removes elements where a count
+// is negative. Unless the mode is `constant`, the axis must be static. Throws if it is too short.
+LAMINA_LAZY Term pad(Term x, int axis, Index before, Index after, const PadOptions& options = {}) {
+  check_padding(x, options);
+  const PadMode mode = options.mode;
+  const Index front = (std::max)(before, Index{0});
+  const Index back = (std::max)(after, Index{0});
+  const Index removed = front - before + back - after;
+  const auto crop = [&](Term whole) {
+    return removed == 0 ? whole : slice(whole, axis, front - before, whole.extent(axis) - removed);
+  };
+  if (front + back == 0) return crop(x);
+
+  // As in PyTorch, only circular padding crops before it reads the borders.
+  const bool wraps = mode == PadMode::circular;
+  const Index room = x.extent(axis).constant - (wraps ? removed : 1);
+  if ((wraps || mode == PadMode::reflect) && (std::max)(front, back) > room) {
+    fail(x.graph->function, " can ", wraps ? "wrap" : "reflect", " at most ", room,
+         " elements along axis ", axis, " of the shape ", shape_text(x.extents()), ", not ",
+         (std::max)(front, back));
+  }
+  if (wraps) x = crop(x);
+  Extents extents = x.extents();
+  extents[axis] = extents[axis] + front + back;
+  Term whole = full(*x.graph, extents, x.type(), options.value);
+  if (mode != PadMode::constant && front > 0) {
+    whole = insert(whole, border_of(x, axis, mode, front, /*is_before=*/true), axis, 0);
+  }
+  if (mode != PadMode::constant && back > 0) {
+    const Term border = border_of(x, axis, mode, back, /*is_before=*/false);
+    whole = insert(whole, border, axis, extents[axis] - back);
+  }
+  // The result takes its layout in memory from the last piece.
+  whole = insert(whole, x, axis, front);
+  return wraps ? whole : crop(whole);
+}
+
+}  // namespace lamina::inline LAMINA_ISA::detail::trace
+
+namespace lamina::inline LAMINA_ISA::detail::trace {
+
+// Replaces an axis with two: the position within the kernel, and then the window.
+LAMINA_LAZY Term windows_along(Term x, int axis, const WindowAxis& window) {
+  const Term padded = pad(x, axis, window.padding, window.padded() - window.in);
+  Extents extents = x.extents();
+  extents[axis] = window.out();
+  extents.insert(axis, window.kernel);
+  Term windows = full(*x.graph, extents, x.type(), 0);
+  for (Index i = 0; i < window.kernel; ++i) {
+    const Term read = slice(padded, axis, i * window.dilation, window.out(), window.stride);
+    windows = insert(windows, unsqueeze(read, only_axis(axis)), axis, i);
+  }
+  return windows;
+}
+
+// Images and weights have four axes, in PyTorch's order.
+LAMINA_LAZY Term convolve_by_unfolding(const Geometry& g, Term x, Term weight) {
+  const SymInt images = x.extent(0);
+  const Term windows = permute(windows_along(windows_along(x, 3, g.x), 2, g.y), {0, 1, 2, 4, 3, 5});
+  const Term columns = reshape(windows, {images, g.groups, g.depth(), g.y.out() * g.x.out()});
+  const Term filters = reshape(weight, {g.groups, g.group_outputs(), g.depth()});
+  return reshape(matmul(filters, columns), {images, g.out_channels, g.y.out(), g.x.out()});
+}
+
+}  // namespace lamina::inline LAMINA_ISA::detail::trace
+
+namespace lamina::inline LAMINA_ISA {
+namespace detail::trace {
+
+// `ComputedOn<X...>::type` is the target of traced operands, or that of tensors.
+template <class... X>
+struct ComputedOn : std::type_identity<TargetOf<X...>> {};
+template <concepts::Tensor... X>
+struct ComputedOn<X...> : std::type_identity<On<typename FirstTensor<X...>::Device, RealOf<X...>>> {
+};
+
+// The kernels are compiled for one geometry, so the description depends on the shapes of the input
+// and the weight. A one-dimensional convolution runs on images of one row.
+template <int Dimensions, class Target, class In, class Filters, class... Options>
+struct Convolve {
+  static constexpr const char* name = Dimensions == 1 ? "conv1d" : "conv2d";
+  static constexpr Index channels = extent_of<Filters>(0);
+  static constexpr Index height = extent_of<Filters>(2);
+  static constexpr Index width = extent_of<Filters>(Dimensions + 1);
+  static constexpr SlidingWindow window = detail::window_of<Options...>(Extent{height, width}, 1);
+
+  template <Operand X, Operand Weight, Operand... Bias>
+  static constexpr auto requirements() {
+    constexpr bool ranks_fit = In::rank == Dimensions + 2 && Filters::rank == In::rank;
+    if constexpr (!ranks_fit || RowOf<In>::is_dynamic || Filters::is_dynamic) {
+      return LAMINA_NEEDS(ranks_fit || Dimensions != 1,
+                          "conv1d needs an input of (batch, channels, length), and a weight of "
+                          "(outputs, channels / groups, length)") &&
+             LAMINA_NEEDS(ranks_fit,
+                          "conv2d needs an input of (batch, channels, height, width), and a weight "
+                          "of (outputs, channels / groups, height, width)") &&
+             LAMINA_NEEDS(false,
+                          "a convolution needs static extents, except on its input's axis 0");
+    } else {
+      using Layer = std::conditional_t<Dimensions == 1, Conv1d<channels, width, Options...>,
+                                       Conv2d<channels, Extent{height, width}, Options...>>;
+      return LAMINA_NEEDS(!OptionList<Options...>::has(OptionKind::no_bias),
+                          "conv1d and conv2d do not take NoBias; leave out the bias instead") &&
+             PartAccess::requirements<Layer, RowOf<In>>() &&
+             LAMINA_NEEDS(extent_of<Filters>(1) * window.groups == extent_of<In>(1),
+                          "a convolution needs a weight whose axis 1 has the input's channels, "
+                          "divided by Groups") &&
+             bias_suits_weight<Weight, Bias...>() && are_real<X, Weight, Bias...>();
+    }
+  }
+
+  static constexpr Geometry geometry() { return window.template geometry_for<RowOf<In>>(channels); }
+
+  static constexpr Signature result(Signature x, const Signature& /*weight*/,
+                                    const Signature& /*bias*/ = {}) {
+    x.shape[1] = channels;
+    x.shape[2] = geometry().y.out();
+    return with_extent(x, -1, geometry().x.out());
+  }
+
+  Term operator()(Term x, Term weight, Term bias = {}) const {
+    constexpr AxisSet row = Dimensions == 1 ? only_axis(2) : 0;
+    x = unsqueeze(x, row);
+    weight = unsqueeze(weight, row);
+    Term y;
+    if constexpr (std::same_as<Target, AnyTarget>) {
+      y = convolve_by_unfolding(geometry(), x, weight);
+    } else {
+      using Kernels =
+          ConvolutionProducts<typename Target::Device, typename Target::Scalar, geometry()>;
+      y = convolve(Kernels::erased, ConvolutionProduct::output, x, weight);
+    }
+    return squeeze(bias.exists() ? y + reshape(bias, {channels, 1, 1}) : y, row);
+  }
+};
+
+// Holds the operands' types, so that the options can follow them as a second list.
+template <class X, class Weight, class... Bias>
+struct ConvolutionOf {
+  template <int Dimensions, class... Options>
+  using With = Convolve<Dimensions, typename ComputedOn<X, Weight, Bias...>::type,
+                        typename X::Shape, typename Weight::Shape, Options...>;
+};
+
+}  // namespace detail::trace
+
+/// Cross-correlates a (batch, channels, length) input with a weight of (outputs, channels / groups,
+/// length), and adds the bias if there is one. The options are `Stride`, `Padding` or
+/// `SamePadding`, `Dilation` and `Groups`, as for `Conv1d`.
+template <class... Options, detail::trace::Array X, detail::trace::Array Weight,
+          detail::trace::Array... Bias,
+          class Function = typename detail::trace::ConvolutionOf<X, Weight, Bias...>::template With<
+              1, Options...>>
+detail::trace::Result<Function, X, Weight, Bias...> conv1d(const X& x, const Weight& weight,
+                                                           const Bias&... bias) {
+  return call(Function{}, x, weight, bias...);
+}
+
+/// Cross-correlates a (batch, channels, height, width) input with a weight of (outputs, channels /
+/// groups, height, width), and adds the bias if there is one. The options are `Stride`, `Padding`
+/// or `SamePadding`, `Dilation` and `Groups`, as for `Conv2d`.
+template <class... Options, detail::trace::Array X, detail::trace::Array Weight,
+          detail::trace::Array... Bias,
+          class Function = typename detail::trace::ConvolutionOf<X, Weight, Bias...>::template With<
+              2, Options...>>
+detail::trace::Result<Function, X, Weight, Bias...> conv2d(const X& x, const Weight& weight,
+                                                           const Bias&... bias) {
+  return call(Function{}, x, weight, bias...);
+}
+
+}  // namespace lamina::inline LAMINA_ISA
+
+// ---- lamina/trace/functions/indexing.hpp ----
+
+// Defines the functions that choose elements by indices, and the triangles of matrices. Indices may
+// have any integer type. One that is negative or too large throws when the function is computed.
+
+// ---- lamina/trace/graph/indexing.hpp ----
+
+// Writes PyTorch's indexing functions with the primitives `gather` and `scatter_add`. The functions
+// here take indices of any integer type, and make the pass throw if one is out of range.
+
+namespace lamina::inline LAMINA_ISA::detail::trace {
+
+// Throws unless `index` is no larger than x along these axes, whatever the batch size.
+LAMINA_LAZY void require_within(Term x, Term index, AxisSet axes) {
+  for (int axis = 0; axis < x.rank(); ++axis) {
+    const SymInt spare = x.extent(axis) - index.extent(axis);
+    if (contains(axes, axis) && (spare.constant < 0 || spare.linear < 0 || spare.quadratic < 0)) {
+      fail(x.graph->function, " got an index of shape ", shape_text(index.extents()),
+           ", which is larger than ", shape_text(x.extents()), " along axis ", axis);
+    }
+  }
+}
+
+// Returns the first elements of x, with the extents of `index` along these axes.
+LAMINA_LAZY Term crop_to(Term x, Term index, AxisSet axes) {
+  require_within(x, index, axes);
+  for (int axis = 0; axis < x.rank(); ++axis) {
+    if (contains(axes, axis) && x.extent(axis) != index.extent(axis)) {
+      x = slice(x, axis, 0, index.extent(axis));
+    }
+  }
+  return x;
+}
+
+// The index may be smaller than x along the other axes.
+LAMINA_LAZY Term checked_gather(Term x, int axis, Term index) {
+  const Term table = crop_to(x, index, ~only_axis(axis));
+  return gather(table, axis, check_range(index, x.extent(axis)));
+}
+
+// The index may be smaller than x along the other axes, and than the source along any.
+LAMINA_LAZY Term checked_scatter_add(Term x, int axis, Term index, Term source) {
+  require_within(x, index, ~only_axis(axis));
+  source = crop_to(source, index, all_axes(x.rank()));
+  index = check_range(index, x.extent(axis));
+  Extents extents = index.extents();
+  for (int other = 0; other < x.rank(); ++other) {
+    if (other == axis || extents[other] == x.extent(other)) continue;
+    // The primitive needs the extents of x, and skips an index of -1.
+    extents[other] = x.extent(other);
+    index = insert(full(*x.graph, extents, ElementType::i64, -1), index, other, 0);
+    source = insert(full(*x.graph, extents, source.type(), 0), source, other, 0);
+  }
+  // Booleans are counted, because a sum of bytes could wrap around to false.
+  const bool counts = x.type() == ElementType::boolean;
+  return cast(scatter_add(counts ? cast(x, ElementType::i64) : x, axis, index, source), x.type());
+}
+
+// Returns the row of the table for each of the ids, which may have any rank.
+LAMINA_LAZY Term embedding(Term ids, Term table) {
+  // With the batch outermost, flattening keeps each sample's ids together.
+  Order order = batch_first(ids.extents());
+  ids = check_range(permute(ids, order), table.extent(0));
+  Extents extents = ids.extents();
+  const Term rows = index_select(table, 0, reshape(ids, {product(extents)}));
+  extents.push_back(table.extent(1));
+  order.push_back(order.rank);
+  return permute(reshape(rows, extents), inverse(order));
+}
+
+// Keeps the elements of each matrix that are on a diagonal or on one side of it, and zeroes the
+// others.
+LAMINA_LAZY Term triangle(Term x, bool lower, Index diagonal) {
+  TermGraph& graph = *x.graph;
+  const Term column = positions(graph, x.extents(), x.rank() - 1);
+  const Term offset = column - positions(graph, x.extents(), x.rank() - 2);
+  const Term limit = full_of_integer(graph, {}, ElementType::i64, diagonal);
+  return where(lower ? offset <= limit : offset >= limit, x, 0);
+}
+
+}  // namespace lamina::inline LAMINA_ISA::detail::trace
+
+namespace lamina::inline LAMINA_ISA {
+namespace detail::trace {
+
+template <Operand X>
+constexpr auto holds_indices() {
+  return LAMINA_NEEDS(signature_of<X>.is_integer(),
+                      "indices must be integers; convert with cast<std::int64_t>");
+}
+
+// Returns whether an index has the rank of x, and can be no larger on the axes outside `except`.
+constexpr bool lies_within(bool is_traced, const Signature& index, const Signature& x,
+                           AxisSet except) {
+  for (int axis = 0; axis < index.rank(); ++axis) {
+    const Index own = index.extent(axis);
+    const Index limit = x.extent(axis);
+    const bool fits = extents_agree(is_traced, own, limit) || (own != dynamic && own < limit);
+    if (!fits && !contains(except, axis)) return false;
+  }
+  return index.rank() == x.rank();
+}
+
+template <int Axis>
+struct GatherAlong {
+  static constexpr const char* name = "gather";
+
+  template <Operand X, Operand Indices>
+  static constexpr auto requirements() {
+    constexpr bool fits = lies_within(AnyTraced<X, Indices>, signature_of<Indices>, signature_of<X>,
+                                      axis_set(signature_of<X>.rank(), {Axis}));
+    return has_axes<X, Axis>() && holds_indices<Indices>() &&
+           LAMINA_NEEDS(fits,
+                        "gather needs an index with as many axes as its input, and no larger on "
+                        "the other axes; add an axis with unsqueeze");
+  }
+
+  static constexpr Signature result(const Signature& x, const Signature& index) {
+    return {index.shape, x.type};
+  }
+
+  Term operator()(Term x, Term index) const {
+    return checked_gather(x, from_front(Axis, x.rank()), index);
+  }
+};
+
+template <int Axis>
+struct IndexSelectAlong {
+  static constexpr const char* name = "index_select";
+
+  template <Operand X, Operand Indices>
+  static constexpr auto requirements() {
+    return has_axes<X, Axis>() && holds_indices<Indices>() &&
+           LAMINA_NEEDS(signature_of<Indices>.rank() == 1,
+                        "index_select needs a vector of indices");
+  }
+
+  static constexpr Signature result(const Signature& x, const Signature& index) {
+    return with_extent(x, Axis, index.shape[0]);
+  }
+
+  Term operator()(Term x, Term index) const {
+    const int axis = from_front(Axis, x.rank());
+    return index_select(x, axis, check_range(index, x.extent(axis)));
+  }
+};
+
+template <int Axis>
+struct ScatterAddAlong {
+  static constexpr const char* name = "scatter_add";
+
+  template <Operand X, Operand Indices, Operand Source>
+  static constexpr auto requirements() {
+    constexpr bool traced = AnyTraced<X, Indices, Source>;
+    constexpr bool fits = lies_within(traced, signature_of<Indices>, signature_of<X>,
+                                      axis_set(signature_of<X>.rank(), {Axis}));
+    return has_axes<X, Axis>() && holds_indices<Indices>() &&
+           LAMINA_NEEDS(fits,
+                        "scatter_add needs an index with as many axes as its input, and no larger "
+                        "on the other axes") &&
+           LAMINA_NEEDS(lies_within(traced, signature_of<Indices>, signature_of<Source>, 0),
+                        "scatter_add needs a source that is at least as large as the index") &&
+           LAMINA_NEEDS(signature_of<Source>.type == signature_of<X>.type,
+                        "scatter_add needs a source with the element type of its input");
+  }
+
+  static constexpr Signature result(const Signature& x, const Signature& /*index*/,
+                                    const Signature& /*source*/) {
+    return x;
+  }
+
+  Term operator()(Term x, Term index, Term source) const {
+    return checked_scatter_add(x, from_front(Axis, x.rank()), index, source);
+  }
+};
+
+struct LookUpRows {
+  static constexpr const char* name = "embedding";
+
+  template <Operand Ids, Operand Table>
+  static constexpr auto requirements() {
+    return holds_indices<Ids>() &&
+           LAMINA_NEEDS(signature_of<Table>.rank() == 2,
+                        "embedding needs a table of (rows, width)") &&
+           LAMINA_NEEDS(signature_of<Ids>.rank() < max_axes,
+                        "embedding can give a value eight axes at most");
+  }
+
+  static constexpr Signature result(Signature ids, const Signature& table) {
+    ids.shape.push_back(table.shape[1]);
+    return {ids.shape, table.type};
+  }
+
+  template <std::same_as<Term> T>
+  Term operator()(T ids, T table) const {
+    return embedding(ids, table);
+  }
+};
+
+template <bool Lower>
+struct TriangleOf {
+  static constexpr const char* name = Lower ? "tril" : "triu";
+  Index diagonal = 0;
+
+  template <Operand X>
+  static constexpr auto requirements() {
+    return LAMINA_NEEDS(signature_of<X>.rank() >= 2, "tril and triu need two or more axes");
+  }
+
+  static constexpr Signature result(const Signature& x) { return x; }
+
+  Term operator()(Term x) const { return triangle(x, Lower, diagonal); }
+};
+
+}  // namespace detail::trace
+
+/// Returns, for each position of `index`, the element of `x` at that position with the index in
+/// place of the position along `Axis`. Throws if an index is out of range.
+template <int Axis, detail::trace::Array X, detail::trace::Array Indices>
+detail::trace::Result<detail::trace::GatherAlong<Axis>, X, Indices> gather(const X& x,
+                                                                           const Indices& index) {
+  return call(detail::trace::GatherAlong<Axis>{}, x, index);
+}
+
+/// Returns the slices of `x` along `Axis` that a vector of indices names. Throws if an index is out
+/// of range.
+template <int Axis, detail::trace::Array X, detail::trace::Array Indices>
+detail::trace::Result<detail::trace::IndexSelectAlong<Axis>, X, Indices> index_select(
+    const X& x, const Indices& index) {
+  return call(detail::trace::IndexSelectAlong<Axis>{}, x, index);
+}
+
+/// Returns `x` with each element of `source` added where `gather` would read for the same index.
+/// Throws if an index is out of range.
+template <int Axis, detail::trace::Array X, detail::trace::Array Indices,
+          detail::trace::Array Source>
+detail::trace::Result<detail::trace::ScatterAddAlong<Axis>, X, Indices, Source> scatter_add(
+    const X& x, const Indices& index, const Source& source) {
+  return call(detail::trace::ScatterAddAlong<Axis>{}, x, index, source);
+}
+
+/// Returns the row of a (rows, width) table for each of the ids, which may have any shape. Throws
+/// if an id is out of range.
+template <detail::trace::Array Ids, detail::trace::Array Table>
+detail::trace::Result<detail::trace::LookUpRows, Ids, Table> embedding(const Ids& ids,
+                                                                       const Table& table) {
+  return call(detail::trace::LookUpRows{}, ids, table);
+}
+
+/// These two zero the elements above or below a diagonal of the last two axes. A positive
+/// `diagonal` is above the main one.
+template <detail::trace::Array X>
+detail::trace::Result<detail::trace::TriangleOf<true>, X> tril(const X& x, Index diagonal = 0) {
+  return call(detail::trace::TriangleOf<true>{diagonal}, x);
+}
+template <detail::trace::Array X>
+detail::trace::Result<detail::trace::TriangleOf<false>, X> triu(const X& x, Index diagonal = 0) {
+  return call(detail::trace::TriangleOf<false>{diagonal}, x);
+}
+
+}  // namespace lamina::inline LAMINA_ISA
+
+// ---- lamina/trace/functions/joining.hpp ----
+
+// Defines `cat` and `stack`, which join several values into one.
+
+#include <algorithm>
+#include <concepts>
+#include <initializer_list>
+
+namespace lamina::inline LAMINA_ISA {
+namespace detail::trace {
+
+// Returns whether the pieces have one rank, and the same extents on all axes but those in `except`.
+constexpr bool shapes_agree(bool is_traced, std::initializer_list<Signature> pieces,
+                            AxisSet except) {
+  Signature common = *pieces.begin();
+  for (const Signature& piece : pieces) {
+    if (piece.rank() != common.rank()) return false;
+    for (int axis = 0; axis < piece.rank(); ++axis) {
+      if (contains(except, axis)) continue;
+      if (!extents_agree(is_traced, common.shape[axis], piece.shape[axis])) return false;
+      common.shape[axis] = (std::max)(common.shape[axis], piece.shape[axis]);
+    }
+  }
+  return true;
+}
+
+// Returns the pieces' widest type and their largest extents, so that a static extent wins.
+constexpr Signature common_signature(std::initializer_list<Signature> pieces) {
+  Signature common{pieces.begin()->shape, promoted(pieces)};
+  for (const Signature& piece : pieces) {
+    for (int axis = 0; axis < piece.rank(); ++axis) {
+      common.shape[axis] = (std::max)(common.shape[axis], piece.shape[axis]);
+    }
+  }
+  return common;
+}
+
+template <int Axis>
+struct CatAlong {
+  static constexpr const char* name = "cat";
+
+  template <Operand First, Operand... Rest>
+  static constexpr auto requirements() {
+    constexpr bool agree =
+        shapes_agree(AnyTraced<First, Rest...>, {signature_of<First>, signature_of<Rest>...},
+                     axis_set(signature_of<First>.rank(), {Axis}));
+    return has_axes<First, Axis>() &&
+           LAMINA_NEEDS(agree, "cat needs shapes that differ only along its axis");
+  }
+
+  static constexpr Signature result(const std::same_as<Signature> auto&... pieces) {
+    const bool is_dynamic = ((pieces.extent(Axis) == dynamic) || ...);
+    const Index total = is_dynamic ? dynamic : (pieces.extent(Axis) + ...);
+    return with_extent(common_signature({pieces...}), Axis, total);
+  }
+
+  Term operator()(Term first, std::same_as<Term> auto... rest) const {
+    return cat({first, rest...}, from_front(Axis, first.rank()));
+  }
+};
+
+template <int Axis>
+struct StackAlong {
+  static constexpr const char* name = "stack";
+
+  template <Operand First, Operand... Rest>
+  static constexpr auto requirements() {
+    constexpr int rank = signature_of<First>.rank() + 1;
+    constexpr bool agree =
+        shapes_agree(AnyTraced<First, Rest...>, {signature_of<First>, signature_of<Rest>...}, 0);
+    return LAMINA_NEEDS(ops::has_axis(Axis, rank),
+                        "stack needs the place of the new axis in the result") &&
+           LAMINA_NEEDS(agree, "stack needs equal shapes") &&
+           LAMINA_NEEDS(rank <= max_axes, "stack can give a value eight axes at most");
+  }
+
+  static constexpr Signature result(const std::same_as<Signature> auto&... pieces) {
+    Signature whole = common_signature({pieces...});
+    whole.shape.insert(from_front(Axis, whole.rank() + 1), Index{sizeof...(pieces)});
+    return whole;
+  }
+
+  Term operator()(Term first, std::same_as<Term> auto... rest) const {
+    const int axis = from_front(Axis, first.rank() + 1);
+    return cat({unsqueeze(first, only_axis(axis)), unsqueeze(rest, only_axis(axis))...}, axis);
+  }
+};
+
+}  // namespace detail::trace
+
+/// Joins one or more values along an axis, which may be the batch axis. The result has the widest
+/// of their element types. Throws if their other dynamic extents differ.
+template <int Axis, detail::trace::Array... X>
+detail::trace::Result<detail::trace::CatAlong<Axis>, X...> cat(const X&... pieces) {
+  return call(detail::trace::CatAlong<Axis>{}, pieces...);
+}
+
+/// Joins one or more values of equal shape along a new axis. The result has the widest of their
+/// element types. Throws if their dynamic extents differ.
+template <int Axis, detail::trace::Array... X>
+detail::trace::Result<detail::trace::StackAlong<Axis>, X...> stack(const X&... pieces) {
+  return call(detail::trace::StackAlong<Axis>{}, pieces...);
+}
+
+}  // namespace lamina::inline LAMINA_ISA
+
+// ---- lamina/trace/functions/losses.hpp ----
+
+// Defines the losses that are functions, for traced values and for tensors. None of them reduces
+// its result, as with PyTorch's `reduction="none"`, and none broadcasts. graph/losses.hpp has the
+// formulas.
+
+#include <cstdint>
+
+// ---- lamina/trace/graph/losses.hpp ----
+
+// Writes the unreduced losses with terms. The class axis is axis 1. The compiler has checked the
+// static extents, so these functions check only what it cannot know.
+
+#include <cstdint>
+
+namespace lamina::inline LAMINA_ISA::detail::trace {
+
+// Throws unless the target has these extents, since a loss never broadcasts.
+LAMINA_ONE_COPY inline void require_target_extents(Term target, const Extents& extents) {
+  if (target.extents() == extents) return;
+  fail(target.graph->function, " needs a target of shape ", shape_text(extents), ", but got ",
+       shape_text(target.extents()));
+}
+
+// Returns the sum of x over the classes, without that axis.
+inline Term sum_of_classes(Term x) { return squeeze(sum(x, only_axis(1)), only_axis(1)); }
+
+// Mixes a loss with the cross-entropy against equal probabilities, which is what label smoothing
+// does.
+LAMINA_ONE_COPY inline Term smoothed(Term loss, Term log_p, double smoothing) {
+  if (smoothing == 0) return loss;
+  const Term uniform = squeeze(mean(log_p, only_axis(1)), only_axis(1)) * smoothing;
+  return smoothing == 1 ? -uniform : loss * (1 - smoothing) - uniform;
+}
+
+LAMINA_ONE_COPY inline Term cross_entropy_of_labels(Term logits, Term labels, std::int64_t ignored,
+                                                    double smoothing) {
+  Extents extents = logits.extents();
+  extents.erase(1);
+  require_target_extents(labels, extents);
+  labels = cast(labels, ElementType::i64);
+  const Term is_ignored = equal(labels, full_of_integer(*labels.graph, {}, labels.type(), ignored));
+  const Term classes = check_range(where(is_ignored, 0, labels), logits.extent(1));
+  const Term log_p = log_softmax(logits, 1);
+  const Term chosen = squeeze(gather(log_p, 1, unsqueeze(classes, only_axis(1))), only_axis(1));
+  return where(is_ignored, 0, smoothed(-chosen, log_p, smoothing));
+}
+
+LAMINA_ONE_COPY inline Term cross_entropy_of_probabilities(Term logits, Term target,
+                                                           double smoothing) {
+  require_target_extents(target, logits.extents());
+  if (smoothing != 0) {
+    const Term share = smoothing / real_count(*logits.graph, logits.extent(1));
+    target = target * (1 - smoothing) + share;
+  }
+  return -sum_of_classes(log_softmax(logits, 1) * target);
+}
+
+// This is max(x, 0) - x t + log(1 + exp(-|x|)). Writing the two kinks with one condition makes them
+// cancel, so that the derivatives are right at 0 too.
+LAMINA_ONE_COPY inline Term binary_cross_entropy_with_logits(Term x, Term target) {
+  require_target_extents(target, x.extents());
+  const Term negative = x < 0;
+  const Term curved = log1p(exp(x * where(negative, 1, -1)));
+  return x * (where(negative, 0, 1) - target) + curved;
+}
+
+LAMINA_ONE_COPY inline Term mse_loss(Term x, Term target) {
+  require_target_extents(target, x.extents());
+  return square(x - target);
+}
+
+// A target of 0 contributes 0, since that is the limit of p log p.
+LAMINA_ONE_COPY inline Term kl_div(Term log_q, Term p) {
+  require_target_extents(p, log_q.extents());
+  return p * (log(where(equal(p, 0), 1, p)) - log_q);
+}
+
+LAMINA_ONE_COPY inline Term kl_div_of_logs(Term log_q, Term log_p) {
+  require_target_extents(log_p, log_q.extents());
+  const Term p = exp(log_p);
+  return p * (log_p - log_q);
+}
+
+}  // namespace lamina::inline LAMINA_ISA::detail::trace
+
+namespace lamina {
+
+/// These are the options of `cross_entropy`.
+struct CrossEntropyOptions {
+  /// A label with this value has a loss of 0, and gives no gradient.
+  std::int64_t ignore_index = -100;
+  /// This share of the target, from 0 to 1, is spread evenly over all the classes.
+  double label_smoothing = 0;
+};
+
+/// These are the options of `kl_div`.
+struct KlDivOptions {
+  /// Says that the target holds the logarithms of its probabilities.
+  bool log_target = false;
+};
+
+}  // namespace lamina
+
+namespace lamina::inline LAMINA_ISA {
+namespace detail::trace {
+
+// Returns whether two shapes can be equal. Only a tensor's dynamic extent can equal a static one.
+constexpr bool can_be_equal(bool is_traced, const AxisList<Index>& a, const AxisList<Index>& b) {
+  bool same = a.rank == b.rank;
+  for (int axis = 0; same && axis < a.rank; ++axis) {
+    same = is_traced ? a[axis] == b[axis] : ops::may_match(a[axis], b[axis]);
+  }
+  return same;
+}
+
+// This describes a loss that compares each element with its target.
+struct ElementwiseLossCall {
+  const char* name;
+  Term (*function)(Term, Term);
+
+  template <Operand X, Operand Target>
+  static constexpr auto requirements() {
+    constexpr bool same_shape =
+        can_be_equal(AnyTraced<X, Target>, signature_of<X>.shape, signature_of<Target>.shape);
+    return LAMINA_NEEDS(same_shape, "this loss needs a target with the shape of its input") &&
+           LAMINA_NEEDS(signature_of<X>.is_real() && signature_of<Target>.is_real(),
+                        "this loss needs real numbers; convert with cast<float>");
+  }
+
+  static constexpr Signature result(const Signature& x, const Signature& /*target*/) { return x; }
+
+  Term operator()(Term x, Term target) const { return function(x, target); }
+};
+
+struct CrossEntropyCall {
+  static constexpr const char* name = "cross_entropy";
+  CrossEntropyOptions options;
+
+  template <Operand X, Operand Target>
+  static constexpr auto requirements() {
+    constexpr Signature x = signature_of<X>;
+    constexpr Signature target = signature_of<Target>;
+    constexpr bool fits = can_be_equal(AnyTraced<X, Target>, target.shape,
+                                       target.is_real() ? x.shape : result(x, target).shape);
+    constexpr bool has_classes = x.rank() >= 2 && x.is_real();
+    constexpr bool is_usable = fits && target.type != ElementType::boolean;
+    return LAMINA_NEEDS(has_classes,
+                        "cross_entropy needs real logits with the classes on axis 1") &&
+           LAMINA_NEEDS(is_usable,
+                        "cross_entropy needs integer labels with the logits' shape less axis 1, or "
+                        "real probabilities with the logits' shape");
+  }
+
+  static constexpr Signature result(Signature x, const Signature& /*target*/) {
+    if (x.rank() >= 2) x.shape.erase(1);
+    return x;
+  }
+
+  LAMINA_ONE_COPY Term operator()(Term x, Term target) const {
+    const double smoothing = options.label_smoothing;
+    if (!(smoothing >= 0 && smoothing <= 1)) {
+      fail("cross_entropy needs a label_smoothing from 0 to 1, but got ", smoothing);
+    }
+    if (target.type() != ElementType::real) {
+      return cross_entropy_of_labels(x, target, options.ignore_index, smoothing);
+    }
+    if (options.ignore_index >= 0) {
+      fail("cross_entropy can use an ignore_index only with labels, but got probabilities");
+    }
+    return cross_entropy_of_probabilities(x, target, smoothing);
+  }
+};
+
+}  // namespace detail::trace
+
+/// Returns the cross-entropy of the softmax over axis 1, and drops that axis. The target holds
+/// integer labels, or a probability for each class. Throws if a label is out of range and is not
+/// the `ignore_index`. An ignored label gives 0, which still counts in a later mean.
+template <detail::trace::Array X, detail::trace::Array Target>
+detail::trace::Result<detail::trace::CrossEntropyCall, X, Target> cross_entropy(
+    const X& logits, const Target& target, CrossEntropyOptions options = {}) {
+  return call(detail::trace::CrossEntropyCall{options}, logits, target);
+}
+
+/// Returns the cross-entropy between sigmoid(x) and the target's probability, for each element. No
+/// finite logit overflows.
+template <detail::trace::Array X, detail::trace::Array Target>
+detail::trace::Result<detail::trace::ElementwiseLossCall, X, Target>
+binary_cross_entropy_with_logits(const X& logits, const Target& target) {
+  return call(detail::trace::ElementwiseLossCall{"binary_cross_entropy_with_logits",
+                                                 detail::trace::binary_cross_entropy_with_logits},
+              logits, target);
+}
+
+/// Returns the squared difference of each pair of elements.
+template <detail::trace::Array X, detail::trace::Array Target>
+detail::trace::Result<detail::trace::ElementwiseLossCall, X, Target> mse_loss(
+    const X& x, const Target& target) {
+  return call(detail::trace::ElementwiseLossCall{"mse_loss", detail::trace::mse_loss}, x, target);
+}
+
+/// Returns p (log(p) - log_q) for each element, which is 0 where p is. Its sum over the classes is
+/// the Kullback-Leibler divergence.
+template <detail::trace::Array X, detail::trace::Array Target>
+detail::trace::Result<detail::trace::ElementwiseLossCall, X, Target> kl_div(
+    const X& log_q, const Target& p, KlDivOptions options = {}) {
+  detail::trace::ElementwiseLossCall function{"kl_div", detail::trace::kl_div};
+  if (options.log_target) function.function = detail::trace::kl_div_of_logs;
+  return call(function, log_q, p);
+}
+
+}  // namespace lamina::inline LAMINA_ISA
+
+// ---- lamina/trace/functions/making.hpp ----
+
+// Defines the functions that make a value from another one's shape, and `one_hot`.
+
+namespace lamina::inline LAMINA_ISA {
+namespace detail::trace {
+
+struct FullLike {
+  const char* name;
+
+  template <Operand X, Operand N>
+  static constexpr auto requirements() {
+    return numbers_keep_type<X, N>();
+  }
+
+  static constexpr Signature result(const Signature& x, const Signature& /*number*/) { return x; }
+
+  Term operator()(Term x, Term number) const {
+    return expand(as_common(number, x.type()), x.extents());
+  }
+};
+
+template <bool HasSeed>
+struct RandomLike : OnReals {
+  const char* name;
+  RandomLaw law;
+  Seed seed{};
+
+  template <Operand X>
+  static constexpr auto requirements() {
+    return LAMINA_NEEDS(HasSeed || Value<X>,
+                        "random numbers for a tensor need a seed, as in rand_like(x, Seed{1})") &&
+           LAMINA_NEEDS(!HasSeed || !Value<X>,
+                        "random numbers in traced code come from the model's seed; pass none") &&
+           OnReals::requirements<X>();
+  }
+
+  Term operator()(Term x) const { return random(*x.graph, law, x.extents()); }
+};
+
+template <Index Classes>
+struct OneHotCall {
+  static constexpr const char* name = "one_hot";
+
+  template <Operand X>
+  static constexpr auto requirements() {
+    return LAMINA_NEEDS(Classes > 0, "one_hot needs at least one class") &&
+           LAMINA_NEEDS(signature_of<X>.is_integer(),
+                        "one_hot needs integer labels; convert with cast<std::int64_t>") &&
+           LAMINA_NEEDS(signature_of<X>.rank() < max_axes,
+                        "one_hot takes labels with seven axes at most");
+  }
+
+  static constexpr Signature result(Signature labels) {
+    labels.shape.push_back(Classes);
+    return {labels.shape, ElementType::i64};
+  }
+
+  Term operator()(Term labels) const {
+    const Term column = unsqueeze(check_range(labels, Classes), only_axis(labels.rank()));
+    return equal(column, positions(*labels.graph, {Classes}, 0));
+  }
+};
+
+template <int Axis>
+struct PositionsCall {
+  static constexpr const char* name = "positions";
+
+  template <Operand X>
+  static constexpr auto requirements() {
+    return LAMINA_NEEDS(signature_of<X>.has_axis(Axis),
+                        "positions needs an axis that the value has");
+  }
+
+  static constexpr Signature result(const Signature& x) {
+    Signature indices{{x.extent(Axis)}, ElementType::i64};
+    while (indices.rank() <= x.axis(Axis)) indices.shape.insert(0, 1);
+    return indices;
+  }
+
+  Term operator()(Term x) const {
+    const int axis = ops::from_front(Axis, x.rank());
+    return unsqueeze(positions(*x.graph, {x.extent(axis)}, 0), all_axes(axis));
+  }
+};
+
+}  // namespace detail::trace
+
+/// Returns the shape and the element type of `x`, with every element set to `value`. Throws if the
+/// element type cannot hold that.
+template <detail::trace::Value X, detail::trace::Number N>
+detail::trace::Result<detail::trace::FullLike, X, N> full_like(const X& x, N value) {
+  return call(detail::trace::FullLike{"full_like"}, x, value);
+}
+template <concepts::Tensor X, detail::ops::Number N>
+detail::ops::Like<X> full_like(const X& x, N value) {
+  auto y = detail::ops::allocate<detail::ops::Like<X>>(detail::ops::count_elements(x));
+  fill(y, detail::ops::as_element<typename X::Element>("full_like", value));
+  return y;
+}
+
+/// Returns zeros with the shape and the element type of `x`.
+template <detail::trace::Value X>
+detail::trace::Result<detail::trace::FullLike, X, bool> zeros_like(const X& x) {
+  return call(detail::trace::FullLike{"zeros_like"}, x, false);
+}
+template <concepts::Tensor X>
+detail::ops::Like<X> zeros_like(const X& x) {
+  return detail::ops::allocate<detail::ops::Like<X>>(detail::ops::count_elements(x));
+}
+
+/// Returns ones with the shape and the element type of `x`.
+template <detail::trace::Value X>
+detail::trace::Result<detail::trace::FullLike, X, bool> ones_like(const X& x) {
+  return call(detail::trace::FullLike{"ones_like"}, x, true);
+}
+template <concepts::Tensor X>
+detail::ops::Like<X> ones_like(const X& x) {
+  return full_like(x, 1);
+}
+
+/// Returns uniform random numbers in [0, 1), with the shape of `x`. Traced code draws them from the
+/// model's seed, anew in each training pass. A tensor needs a seed of its own.
+template <detail::trace::Array X>
+detail::trace::Result<detail::trace::RandomLike<false>, X> rand_like(const X& x) {
+  return call(detail::trace::RandomLike<false>{{}, "rand_like", detail::RandomLaw::uniform}, x);
+}
+template <detail::trace::Array X>
+detail::trace::Result<detail::trace::RandomLike<true>, X> rand_like(const X& x, Seed seed) {
+  return call(detail::trace::RandomLike<true>{{}, "rand_like", detail::RandomLaw::uniform, seed},
+              x);
+}
+
+/// Returns standard normal random numbers with the shape of `x`, drawn as in `rand_like`.
+template <detail::trace::Array X>
+detail::trace::Result<detail::trace::RandomLike<false>, X> randn_like(const X& x) {
+  return call(detail::trace::RandomLike<false>{{}, "randn_like", detail::RandomLaw::normal}, x);
+}
+template <detail::trace::Array X>
+detail::trace::Result<detail::trace::RandomLike<true>, X> randn_like(const X& x, Seed seed) {
+  return call(detail::trace::RandomLike<true>{{}, "randn_like", detail::RandomLaw::normal, seed},
+              x);
+}
+
+/// Adds a last axis of `Classes` elements of `std::int64_t`, which are 1 at each label and 0
+/// elsewhere. Throws if a label is out of range.
+template <Index Classes, detail::trace::Array X>
+detail::trace::Result<detail::trace::OneHotCall<Classes>, X> one_hot(const X& labels) {
+  return call(detail::trace::OneHotCall<Classes>{}, labels);
+}
+
+/// Returns the `std::int64_t` indices along an axis of `x`. The result has an extent of 1 on each
+/// axis before that one, and no axes after it.
+template <int Axis, detail::trace::Array X>
+detail::trace::Result<detail::trace::PositionsCall<Axis>, X> positions(const X& x) {
+  return call(detail::trace::PositionsCall<Axis>{}, x);
+}
+
+}  // namespace lamina::inline LAMINA_ISA
+
+// ---- lamina/trace/functions/parts.hpp ----
+
+// Defines the functions that take parts of a value at positions that are known at compile time. In
+// traced code a part is a view, and for a tensor it is a copy.
+
+#include <algorithm>
+#include <tuple>
+#include <utility>
+
+namespace lamina::inline LAMINA_ISA {
+namespace detail::trace {
+
+template <Operand X, int Axis>
+constexpr auto has_static_axis() {
+  return has_axes<X, Axis>() &&
+         LAMINA_NEEDS(signature_of<X>.extent(Axis) != dynamic,
+                      "select, slice, chunk and split need a static axis, not the batch axis");
+}
+
+template <int Axis, Index Position>
+struct SelectAt {
+  static constexpr const char* name = "select";
+
+  template <Operand X>
+  static constexpr auto requirements() {
+    constexpr Index extent = signature_of<X>.extent(Axis);
+    return has_static_axis<X, Axis>() && LAMINA_NEEDS(-extent <= Position && Position < extent,
+                                                      "select needs a position within the axis");
+  }
+
+  static constexpr Signature result(const Signature& x) {
+    return without_axes(x, only_axis(x.axis(Axis)));
+  }
+
+  Term operator()(Term x) const {
+    const int axis = from_front(Axis, x.rank());
+    const SymInt start = Position < 0 ? x.extent(axis) + Position : Position;
+    return squeeze(slice(x, axis, start, 1), only_axis(axis));
+  }
+};
+
+// Returns a bound of a slice as Python reads it: from the back if it is negative, and then clamped.
+constexpr Index slice_bound(Index bound, Index extent) {
+  return bound < 0 ? (std::max)(bound + (std::max)(extent, Index{0}), Index{0})
+                   : (std::min)(bound, extent);
+}
+
+template <int Axis, Index Begin, Index End, Index Step>
+struct SliceOf {
+  static constexpr const char* name = "slice";
+
+  static constexpr Index length(Index extent) {
+    return slice_bound(End, extent) - slice_bound(Begin, extent);
+  }
+
+  template <Operand X>
+  static constexpr auto requirements() {
+    return has_static_axis<X, Axis>() &&
+           LAMINA_NEEDS(Step > 0, "slice needs a positive step; reverse an axis with flip") &&
+           LAMINA_NEEDS(length(signature_of<X>.extent(Axis)) > 0,
+                        "slice needs a range with one or more elements of the axis");
+  }
+
+  static constexpr Signature result(const Signature& x) {
+    return with_extent(x, Axis, divide_up(length(x.extent(Axis)), Step));
+  }
+
+  Term operator()(Term x) const {
+    const int axis = from_front(Axis, x.rank());
+    const Index extent = x.extent(axis).constant;
+    return slice(x, axis, slice_bound(Begin, extent), divide_up(length(extent), Step), Step);
+  }
+};
+
+// This and `SplitInto` each describe a way to cut an axis into consecutive pieces. After a mistake
+// `count` is what the user expects, so that a structured binding causes no second error.
+template <int Axis, Index Count>
+struct ChunkInto {
+  static constexpr const char* name = "chunk";
+  static constexpr int axis = Axis;
+  static constexpr Index asked = (std::max)(Count, Index{1});
+
+  template <Operand X>
+  static constexpr auto requirements() {
+    return has_static_axis<X, Axis>() && LAMINA_NEEDS(Count > 0, "chunk needs a positive count");
+  }
+
+  static constexpr Index extent_in(const Signature& x) {
+    return x.has_axis(Axis) && x.extent(Axis) != dynamic ? x.extent(Axis) : asked;
+  }
+  static constexpr Index count(const Signature& x) {
+    return divide_up(extent_in(x), divide_up(extent_in(x), asked));
+  }
+  static constexpr Index start(const Signature& x, Index piece) {
+    return (std::min)(piece * divide_up(extent_in(x), asked), extent_in(x));
+  }
+};
+
+template <int Axis, Index... Sizes>
+struct SplitInto {
+  static constexpr const char* name = "split";
+  static constexpr int axis = Axis;
+
+  template <Operand X>
+  static constexpr auto requirements() {
+    constexpr bool positive = ((Sizes > 0) && ...);
+    constexpr Index total = (Sizes + ... + 0);
+    return has_static_axis<X, Axis>() &&
+           LAMINA_NEEDS(positive && total == signature_of<X>.extent(Axis),
+                        "split needs positive sizes that add up to the extent of the axis");
+  }
+
+  static constexpr Index count(const Signature& /*x*/) {
+    return (std::max)(Index{sizeof...(Sizes)}, Index{1});
+  }
+  static constexpr Index start(const Signature& /*x*/, Index piece) {
+    Index total = 0;
+    for (const Index size : {Sizes..., Index{0}}) total += piece-- > 0 ? size : 0;
+    return total;
+  }
+};
+
+// This describes one piece. All the pieces share their requirements, so a mistake is reported once.
+template <class Cut, Index Size>
+struct PieceOf : Cut {
+  Index first = 0;
+
+  static constexpr Signature result(const Signature& x) { return with_extent(x, Cut::axis, Size); }
+
+  Term operator()(Term x) const { return slice(x, from_front(Cut::axis, x.rank()), first, Size); }
+};
+
+template <class Cut, class X, class Numbers>
+struct NumberedPieces;
+template <class Cut, class X, Index... Number>
+struct NumberedPieces<Cut, X, std::integer_sequence<Index, Number...>> {
+  template <Index Piece>
+  static constexpr Index start = Cut::start(signature_of<X>, Piece);
+  template <Index Piece>
+  using Function = PieceOf<Cut, start<Piece + 1> - start<Piece>>;
+  using Tuple = std::tuple<Result<Function<Number>, X>...>;
+
+  static Tuple of(const X& x) { return Tuple{call(Function<Number>{{}, start<Number>}, x)...}; }
+};
+
+// nvcc cannot count the pieces in a default template argument, so a base class does it.
+template <class Cut, Array X>
+struct Pieces
+    : NumberedPieces<Cut, X, std::make_integer_sequence<Index, Cut::count(signature_of<X>)>> {};
+
+}  // namespace detail::trace
+
+/// Returns the elements at one position of a static axis, and drops that axis. A negative position
+/// counts from the back.
+template <int Axis, Index Position, detail::trace::Array X>
+detail::trace::Result<detail::trace::SelectAt<Axis, Position>, X> select(const X& x) {
+  return call(detail::trace::SelectAt<Axis, Position>{}, x);
+}
+
+/// Returns Python's `Begin:End:Step` along a static axis. A negative bound counts from the back,
+/// and a bound beyond the axis is clamped.
+template <int Axis, Index Begin, Index End, Index Step = 1, detail::trace::Array X>
+detail::trace::Result<detail::trace::SliceOf<Axis, Begin, End, Step>, X> slice(const X& x) {
+  return call(detail::trace::SliceOf<Axis, Begin, End, Step>{}, x);
+}
+
+/// Cuts a static axis into a `std::tuple` of `Count` equal pieces. If `Count` does not divide the
+/// extent, the size is rounded up, so the last piece may be smaller and there may be fewer pieces.
+template <int Axis, Index Count, detail::trace::Array X>
+typename detail::trace::Pieces<detail::trace::ChunkInto<Axis, Count>, X>::Tuple chunk(const X& x) {
+  return detail::trace::Pieces<detail::trace::ChunkInto<Axis, Count>, X>::of(x);
+}
+
+/// Cuts a static axis into a `std::tuple` of pieces with these sizes, which add up to its extent.
+template <int Axis, Index... Sizes, detail::trace::Array X>
+typename detail::trace::Pieces<detail::trace::SplitInto<Axis, Sizes...>, X>::Tuple split(
+    const X& x) {
+  return detail::trace::Pieces<detail::trace::SplitInto<Axis, Sizes...>, X>::of(x);
+}
+
+}  // namespace lamina::inline LAMINA_ISA
+
+// ---- lamina/trace/functions/reductions.hpp ----
+
+// Defines the reductions of traced values, and those reductions of tensors that ops/reductions.hpp
+// does not have. A reduction drops the axes that it is given, and with no axes it reduces them all.
+
+#include <algorithm>
+#include <cstdint>
+
+// ---- lamina/trace/graph/statistics.hpp ----
+
+// Writes the reductions that are not primitives in terms of those that are. Like `reduce`, they
+// keep the reduced axes with an extent of 1.
+
+#include <limits>
+
+namespace lamina::inline LAMINA_ISA::detail::trace {
+
+// Returns the position of the first smallest element along an axis. A NaN counts as the smallest.
+LAMINA_LAZY Term argmin(Term x, int axis) {
+  // The most negative integer has no negative, but -1 - x never overflows.
+  const Term reversed = x.type() == ElementType::real ? -x : -1 - cast(x, ElementType::i64);
+  return reduce(ReductionOp::argmax, reversed, only_axis(axis));
+}
+
+// Returns the sum of the squared deviations from the mean, over their count less `correction`.
+LAMINA_LAZY Term var(Term x, AxisSet axes, double correction) {
+  // Subtracting one of the elements first keeps the mean accurate when they have a large offset.
+  Term first = detach(x);
+  for (int axis = 0; axis < x.rank(); ++axis) {
+    if (contains(axes, axis)) first = slice(first, axis, 0, 1);
+  }
+  const Term shifted = x - first;
+  const Term deviation = shifted - mean(shifted, axes);
+  const Term squares = sum(deviation * deviation, axes);
+  return squares / maximum(real_count(*x.graph, count_along(x, axes)) - correction, 0);
+}
+
+// Returns log(sum(exp(x))) without overflow.
+LAMINA_LAZY Term logsumexp(Term x, AxisSet axes) {
+  if (count_along(x, axes) == 0) return log(sum(x, axes));
+  const Term largest = detach(reduce(ReductionOp::max, x, axes));
+  const Term shift =
+      where(equal(abs(largest), std::numeric_limits<double>::infinity()), 0, largest);
+  return log(sum(exp(x - shift), axes)) + shift;
+}
+
+// Divides x by its p-norm over some axes, or by `eps` where that is larger. Throws unless p is
+// positive.
+LAMINA_LAZY Term normalize(Term x, AxisSet axes, double p, double eps) {
+  if (!(p > 0)) fail(x.graph->function, " needs a positive p, not ", p);
+  if (count_along(x, axes) == 0) return x;
+  const bool by_largest = p == std::numeric_limits<double>::infinity();
+  Term total;
+  if (by_largest || p == 1) {
+    total = reduce(by_largest ? ReductionOp::max : ReductionOp::sum, abs(x), axes);
+  } else if (p == 2) {
+    total = sum(x * x, axes);
+  } else {
+    // A power may have an infinite derivative at 0, where PyTorch takes the gradient to be 0.
+    const Term is_zero = equal(x, 0);
+    total = sum(where(is_zero, 0, pow(where(is_zero, 1, abs(x)), p)), axes);
+  }
+  const auto root = [&](Term power) {
+    if (by_largest || p == 1) return power;
+    return p == 2 ? sqrt(power) : pow(power, 1 / p);
+  };
+  // The root is kept away from 0, since its infinite derivative would turn a zero gradient into
+  // NaN.
+  const Term is_tiny = root(total) < eps;
+  return x / where(is_tiny, eps, root(where(is_tiny, 1, total)));
+}
+
+}  // namespace lamina::inline LAMINA_ISA::detail::trace
+
+namespace lamina {
+
+/// These are the options of `var`.
+struct VarOptions {
+  /// The sum of squares is divided by the number of elements less this.
+  double correction = 1;
+};
+
+/// These are the options of `normalize`.
+struct NormalizeOptions {
+  /// This is the exponent of the norm. It must be positive, and may be infinite.
+  double p = 2;
+  /// A smaller norm is replaced by this number.
+  double eps = 1e-12;
+};
+
+}  // namespace lamina
+
+namespace lamina::inline LAMINA_ISA {
+namespace detail::trace {
+
+// Those from `mean` on need real numbers.
+enum class Statistic : std::uint8_t { sum, amax, amin, mean, var, logsumexp };
+
+constexpr const char* name_of(Statistic which) {
+  if (which == Statistic::sum) return "sum";
+  if (which < Statistic::mean) return which == Statistic::amax ? "amax" : "amin";
+  if (which == Statistic::mean) return "mean";
+  return which == Statistic::var ? "var" : "logsumexp";
+}
+
+template <Statistic Which, int... Axes>
+struct ReduceOver {
+  static constexpr const char* name = name_of(Which);
+  VarOptions options{};
+
+  static constexpr AxisSet axes_in(int rank) {
+    return sizeof...(Axes) == 0 ? all_axes(rank) : axis_set(rank, {Axes...});
+  }
+
+  template <Operand X>
+  static constexpr auto requirements() {
+    if constexpr (Which >= Statistic::mean) {
+      return has_axes<X, Axes...>() && are_real<X>();
+    } else {
+      return has_axes<X, Axes...>();
+    }
+  }
+
+  static constexpr Signature result(Signature x) {
+    if (Which == Statistic::sum) x.type = (std::max)(x.type, ElementType::i64);
+    return without_axes(x, axes_in(x.rank()));
+  }
+
+  Term operator()(Term x) const {
+    const AxisSet axes = axes_in(x.rank());
+    if constexpr (Which == Statistic::sum) {
+      return squeeze(sum(x, axes), axes);
+    } else if constexpr (Which == Statistic::mean) {
+      return squeeze(mean(x, axes), axes);
+    } else if constexpr (Which == Statistic::var) {
+      return squeeze(var(x, axes, options.correction), axes);
+    } else if constexpr (Which == Statistic::logsumexp) {
+      return squeeze(logsumexp(x, axes), axes);
+    } else {
+      constexpr ReductionOp op = Which == Statistic::amax ? ReductionOp::max : ReductionOp::min;
+      return squeeze(reduce(op, x, axes), axes);
+    }
+  }
+};
+
+template <bool Largest, int... Axis>
+struct PositionOfExtreme {
+  static constexpr const char* name = Largest ? "argmax" : "argmin";
+
+  template <Operand X>
+  static constexpr auto requirements() {
+    return LAMINA_NEEDS(sizeof...(Axis) <= 1, "argmax and argmin take one axis at most") &&
+           has_axes<X, Axis...>();
+  }
+
+  static constexpr Signature result(const Signature& x) {
+    return {ReduceOver<Statistic::amax, Axis...>::result(x).shape, ElementType::i64};
+  }
+
+  Term operator()(Term x) const {
+    if (sizeof...(Axis) == 0) x = reshape(x, {product(x.extents())});
+    const int axis = from_front((Axis + ... + 0), x.rank());
+    return squeeze(Largest ? reduce(ReductionOp::argmax, x, only_axis(axis)) : argmin(x, axis),
+                   only_axis(axis));
+  }
+};
+
+template <int Axis>
+struct CumulativeSum {
+  static constexpr const char* name = "cumsum";
+
+  template <Operand X>
+  static constexpr auto requirements() {
+    return has_axes<X, Axis>();
+  }
+
+  static constexpr Signature result(const Signature& x) {
+    return {x.shape, (std::max)(x.type, ElementType::i64)};
+  }
+
+  Term operator()(Term x) const { return cumsum(x, from_front(Axis, x.rank())); }
+};
+
+template <int Axis>
+struct DivideByNorm {
+  static constexpr const char* name = "normalize";
+  NormalizeOptions options{};
+
+  template <Operand X>
+  static constexpr auto requirements() {
+    return has_axes<X, Axis>() && are_real<X>();
+  }
+
+  static constexpr Signature result(const Signature& x) { return x; }
+
+  Term operator()(Term x) const {
+    return normalize(x, axis_set(x.rank(), {Axis}), options.p, options.eps);
+  }
+};
+
+template <int... Axes>
+using SumOver = ReduceOver<Statistic::sum, Axes...>;
+template <int... Axes>
+using MeanOver = ReduceOver<Statistic::mean, Axes...>;
+template <int... Axes>
+using AmaxOver = ReduceOver<Statistic::amax, Axes...>;
+template <int... Axes>
+using AminOver = ReduceOver<Statistic::amin, Axes...>;
+template <int... Axes>
+using VarOver = ReduceOver<Statistic::var, Axes...>;
+template <int... Axes>
+using LogSumExpOver = ReduceOver<Statistic::logsumexp, Axes...>;
+
+// This holds for a traced value, and for a tensor that is reduced over `Least` axes or more.
+template <class X, std::size_t Axes, std::size_t Least>
+concept ReducedByTerms = Value<X> || (concepts::Tensor<X> && Axes >= Least);
+
+template <concepts::Tensor X>
+RealOf<X> only_element(const X& x) {
+  return static_cast<RealOf<X>>(*x.template to<Cpu>().data());
+}
+
+}  // namespace detail::trace
+
+/// Returns the sums over some axes. A sum of integers or booleans is a `std::int64_t`.
+template <int... Axes, detail::trace::ReducedByTerms<sizeof...(Axes), 2> X>
+detail::trace::Result<detail::trace::SumOver<Axes...>, X> sum(const X& x) {
+  return call(detail::trace::SumOver<Axes...>{}, x);
+}
+
+/// Returns the means over some axes. The mean of no elements is NaN.
+template <int... Axes, detail::trace::ReducedByTerms<sizeof...(Axes), 2> X>
+detail::trace::Result<detail::trace::MeanOver<Axes...>, X> mean(const X& x) {
+  return call(detail::trace::MeanOver<Axes...>{}, x);
+}
+
+/// These two return the largest or the smallest elements over some axes, which are NaN if any
+/// element is. Elements that tie share the gradient equally. Throws if a tensor has none to choose
+/// from.
+template <int... Axes, detail::trace::ReducedByTerms<sizeof...(Axes), 2> X>
+detail::trace::Result<detail::trace::AmaxOver<Axes...>, X> amax(const X& x) {
+  return call(detail::trace::AmaxOver<Axes...>{}, x);
+}
+template <int... Axes, detail::trace::ReducedByTerms<sizeof...(Axes), 2> X>
+detail::trace::Result<detail::trace::AminOver<Axes...>, X> amin(const X& x) {
+  return call(detail::trace::AminOver<Axes...>{}, x);
+}
+
+/// Returns the variances over some axes. For a tensor and no axes, the result is a plain number.
+template <int... Axes, detail::trace::ReducedByTerms<sizeof...(Axes), 1> X>
+detail::trace::Result<detail::trace::VarOver<Axes...>, X> var(const X& x,
+                                                              const VarOptions& options = {}) {
+  return call(detail::trace::VarOver<Axes...>{options}, x);
+}
+template <concepts::Tensor X>
+detail::trace::RealOf<X> var(const X& x, const VarOptions& options = {}) {
+  return detail::trace::only_element(call(detail::trace::VarOver<>{options}, x));
+}
+
+/// Returns log(sum(exp(x))) over some axes, without overflow. For a tensor and no axes, the result
+/// is a plain number.
+template <int... Axes, detail::trace::ReducedByTerms<sizeof...(Axes), 1> X>
+detail::trace::Result<detail::trace::LogSumExpOver<Axes...>, X> logsumexp(const X& x) {
+  return call(detail::trace::LogSumExpOver<Axes...>{}, x);
+}
+template <concepts::Tensor X>
+detail::trace::RealOf<X> logsumexp(const X& x) {
+  return detail::trace::only_element(call(detail::trace::LogSumExpOver<>{}, x));
+}
+
+/// These two return the `std::int64_t` positions of the largest or the smallest elements along an
+/// axis, or the row-major index among all elements. The first NaN wins, and so does the first
+/// element of a tie.
+template <int... Axis, detail::trace::Value X>
+detail::trace::Result<detail::trace::PositionOfExtreme<true, Axis...>, X> argmax(const X& x) {
+  return call(detail::trace::PositionOfExtreme<true, Axis...>{}, x);
+}
+template <int... Axis, detail::trace::Value X>
+detail::trace::Result<detail::trace::PositionOfExtreme<false, Axis...>, X> argmin(const X& x) {
+  return call(detail::trace::PositionOfExtreme<false, Axis...>{}, x);
+}
+
+/// Returns the running sums along an axis. Those of integers or booleans are `std::int64_t`.
+template <int Axis, detail::trace::Array X>
+detail::trace::Result<detail::trace::CumulativeSum<Axis>, X> cumsum(const X& x) {
+  return call(detail::trace::CumulativeSum<Axis>{}, x);
+}
+
+/// Divides each vector along an axis by its p-norm, or by `eps` if that is larger. Throws unless
+/// `p` is positive.
+template <int Axis = 1, detail::trace::Array X>
+detail::trace::Result<detail::trace::DivideByNorm<Axis>, X> normalize(
+    const X& x, const NormalizeOptions& options = {}) {
+  return call(detail::trace::DivideByNorm<Axis>{options}, x);
+}
+
+}  // namespace lamina::inline LAMINA_ISA
+
+// ---- lamina/trace/functions/resampling.hpp ----
+
+// Defines `pad` and `interpolate`, which change the sizes of a value's last axes.
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+
+// ---- lamina/trace/graph/interpolation.hpp ----
+
+// Writes the resizing of an image or a signal as gathers, one axis at a time. The indices and the
+// weights are terms too, and are computed in the model's scalar type, as PyTorch computes them.
+
+namespace lamina::inline LAMINA_ISA::detail::trace {
+
+// Returns the real numbers 0, 1 and so on, as a vector of this size.
+LAMINA_LAZY Term real_positions(TermGraph& graph, Index size) {
+  return cast(positions(graph, {size}, 0), ElementType::real);
+}
+
+// Resizes a static axis by repeating or skipping elements.
+LAMINA_LAZY Term resize_nearest(Term x, int axis, Index size) {
+  const Index given = x.extent(axis).constant;
+  if (size == given) return x;
+  if (size % given == 0) {
+    Extents repeated = x.extents();
+    repeated.insert(axis + 1, size / given);
+    Extents extents = x.extents();
+    extents[axis] = size;
+    return reshape(expand(unsqueeze(x, only_axis(axis + 1)), repeated), extents);
+  }
+  // The small number stops a double from falling just short of a whole position. It is too small to
+  // change a float, so a float is rounded as in PyTorch.
+  const double scale = static_cast<double>(given) / static_cast<double>(size);
+  const Term source = real_positions(*x.graph, size) * scale + 1e-9;
+  const Term index = minimum(cast(source, ElementType::i64), static_cast<double>(given - 1));
+  return index_select(x, axis, index);
+}
+
+// Resizes a static axis by interpolating between the two nearest elements.
+LAMINA_LAZY Term resize_linear(Term x, int axis, Index size, bool align_corners) {
+  const Index given = x.extent(axis).constant;
+  if (size == given) return x;
+  const auto last = static_cast<double>(given - 1);
+  const auto count = static_cast<double>(size);
+  const Term position = real_positions(*x.graph, size);
+  const Term source = align_corners ? position * (size > 1 ? last / (count - 1) : 0)
+                                    : maximum((position + 0.5) * ((last + 1) / count) - 0.5, 0);
+  const Term below = minimum(cast(source, ElementType::i64), last);
+  const Term fraction = minimum(source - below, 1);
+  const Term weight = unsqueeze(fraction, all_axes(x.rank()) & ~only_axis(axis));
+  const Term low = index_select(x, axis, below);
+  const Term high = index_select(x, axis, minimum(below + 1, last));
+  const Term share = low * (1 - weight);
+  return share + high * weight;
+}
+
+}  // namespace lamina::inline LAMINA_ISA::detail::trace
+
+namespace lamina {
+
+/// `Interpolation` says how `interpolate` computes an element. `nearest` copies one, for any number
+/// of spatial axes. The others interpolate along one, two or three axes.
+enum class Interpolation : std::uint8_t { nearest = 0, linear = 1, bilinear = 2, trilinear = 3 };
+
+/// These are the options of `interpolate`.
+struct InterpolateOptions {
+  /// The mode must suit the number of spatial axes.
+  Interpolation mode = Interpolation::nearest;
+  /// This lines up the centres of the corner elements, and not their outer edges. It does not go
+  /// with `Interpolation::nearest`.
+  bool align_corners = false;
+};
+
+}  // namespace lamina
+
+namespace lamina::inline LAMINA_ISA {
+namespace detail::trace {
+
+template <Index... Counts>
+struct PadAxes {
+  static constexpr const char* name = "pad";
+  static constexpr std::array<Index, sizeof...(Counts)> counts{Counts...};
+  static constexpr int pairs = sizeof...(Counts) / 2;
+  PadOptions options{};
+
+  // Pair 0 belongs to the last axis.
+  static constexpr Index before(int pair) { return counts[2 * to_size(pair)]; }
+  static constexpr Index after(int pair) { return counts[2 * to_size(pair) + 1]; }
+
+  static constexpr bool pads_batch(const Signature& x) {
+    for (int pair = 0; pair < pairs; ++pair) {
+      if (x.extent(-1 - pair) == dynamic && (before(pair) != 0 || after(pair) != 0)) return true;
+    }
+    return false;
+  }
+
+  static constexpr bool leaves_elements(const Signature& x) {
+    for (int pair = 0; pair < pairs; ++pair) {
+      const Index extent = x.extent(-1 - pair);
+      if (extent != dynamic && extent + before(pair) + after(pair) <= 0) return false;
+    }
+    return true;
+  }
+
+  template <Operand X>
+  static constexpr auto requirements() {
+    return LAMINA_NEEDS(pairs > 0 && counts.size() % 2 == 0 && pairs <= signature_of<X>.rank(),
+                        "pad needs two counts for each axis that it pads, from the last axis on") &&
+           LAMINA_NEEDS(!pads_batch(signature_of<X>),
+                        "pad needs static axes, so it cannot pad the batch axis") &&
+           LAMINA_NEEDS(leaves_elements(signature_of<X>),
+                        "pad cannot remove all the elements of an axis");
+  }
+
+  static constexpr Signature result(Signature x) {
+    for (int pair = 0; pair < pairs; ++pair) {
+      x.shape[x.rank() - 1 - pair] += before(pair) + after(pair);
+    }
+    return x;
+  }
+
+  Term operator()(Term x) const {
+    for (int pair = 0; pair < pairs; ++pair) {
+      x = pad(x, x.rank() - 1 - pair, before(pair), after(pair), options);
+    }
+    return x;
+  }
+};
+
+template <Index... Sizes>
+struct ResizeAxes {
+  static constexpr const char* name = "interpolate";
+  static constexpr int count = sizeof...(Sizes);
+  InterpolateOptions options{};
+
+  template <Operand X>
+  static constexpr auto requirements() {
+    constexpr bool positive = ((Sizes > 0) && ...);
+    return LAMINA_NEEDS(count > 0 && count <= 3 && count == signature_of<X>.rank() - 2,
+                        "interpolate needs (batch, channels) and then one to three spatial axes, "
+                        "with the new size of each") &&
+           LAMINA_NEEDS(positive, "interpolate needs positive sizes") &&
+           LAMINA_NEEDS(without_axes(signature_of<X>, all_axes(2)).dynamic_axes() == 0,
+                        "interpolate needs static spatial axes") &&
+           are_real<X>();
+  }
+
+  static constexpr Signature result(const Signature& x) {
+    return {{x.shape[0], x.shape[1], Sizes...}, x.type};
+  }
+
+  Term operator()(Term x) const {
+    const bool nearest = options.mode == Interpolation::nearest;
+    if (nearest && options.align_corners) {
+      fail("interpolate does not take align_corners with Interpolation::nearest");
+    }
+    if (!nearest && static_cast<int>(options.mode) != count) {
+      constexpr std::array<const char*, 3> modes{"linear", "bilinear", "trilinear"};
+      fail("interpolate needs Interpolation::nearest or Interpolation::", modes[to_size(count - 1)],
+           " for the shape ", shape_text(x.extents()));
+    }
+    const AxisList<Index> sizes{Sizes...};
+    for (int axis = x.rank(); axis-- > 2;) {
+      x = nearest ? resize_nearest(x, axis, sizes[axis - 2])
+                  : resize_linear(x, axis, sizes[axis - 2], options.align_corners);
+    }
+    return x;
+  }
+};
+
+}  // namespace detail::trace
+
+/// Adds elements before and after each of the last axes. The counts come in pairs that start with
+/// the last axis, as in `pad<Left, Right, Top, Bottom>`, and a negative count removes elements.
+/// Throws if an axis is too short to reflect or to wrap, or if `value` does not suit the mode or
+/// the element type.
+template <Index... Counts, detail::trace::Array X>
+detail::trace::Result<detail::trace::PadAxes<Counts...>, X> pad(const X& x,
+                                                                const PadOptions& options = {}) {
+  return call(detail::trace::PadAxes<Counts...>{options}, x);
+}
+
+/// Resizes the axes after (batch, channels) to these sizes. Throws if the options do not suit each
+/// other or the number of axes.
+template <Index... Sizes, detail::trace::Array X>
+detail::trace::Result<detail::trace::ResizeAxes<Sizes...>, X> interpolate(
+    const X& x, const InterpolateOptions& options = {}) {
+  return call(detail::trace::ResizeAxes<Sizes...>{options}, x);
+}
+
+}  // namespace lamina::inline LAMINA_ISA
+
+// ---- lamina/trace/functions/shapes.hpp ----
+
+// Defines the functions that rearrange a value's axes without changing its elements. In traced code
+// they only change strides, and for a tensor they return a copy.
+
+#include <algorithm>
+#include <initializer_list>
+
+namespace lamina::inline LAMINA_ISA {
+namespace detail::trace {
+
+template <int... Axes>
+struct AddAxes {
+  static constexpr const char* name = "unsqueeze";
+  static constexpr int count = sizeof...(Axes);
+
+  template <Operand X>
+  static constexpr auto requirements() {
+    constexpr int rank = signature_of<X>.rank() + count;
+    constexpr bool distinct = are_distinct_axes(rank, {Axes...});
+    return LAMINA_NEEDS(count > 0 && distinct,
+                        "unsqueeze needs the places of the new axes in the result, each once") &&
+           LAMINA_NEEDS(rank <= max_axes, "unsqueeze can give a value eight axes at most");
+  }
+
+  static constexpr Signature result(Signature x) {
+    const AxisSet axes = axis_set(x.rank() + count, {Axes...});
+    for (int axis = 0; axis < max_axes; ++axis) {
+      if (contains(axes, axis)) x.shape.insert(axis, 1);
+    }
+    return x;
+  }
+
+  Term operator()(Term x) const { return unsqueeze(x, axis_set(x.rank() + count, {Axes...})); }
+};
+
+template <int... Axes>
+struct RemoveAxes {
+  static constexpr const char* name = "squeeze";
+  // The operand's type decides which axes go, since a dynamic extent may happen to be 1.
+  AxisSet removed = 0;
+
+  static constexpr AxisSet axes_of(const Signature& x) {
+    AxisSet ones = 0;
+    for (int axis = 0; axis < x.rank(); ++axis) ones |= x.shape[axis] == 1 ? only_axis(axis) : 0;
+    return sizeof...(Axes) == 0 ? ones : axis_set(x.rank(), {Axes...});
+  }
+
+  template <Operand X>
+  static constexpr auto requirements() {
+    constexpr bool all_ones = ((signature_of<X>.extent(Axes) == 1) && ...);
+    return has_axes<X, Axes...>() && LAMINA_NEEDS(all_ones, "squeeze needs axes of extent 1");
+  }
+
+  static constexpr Signature result(const Signature& x) { return without_axes(x, axes_of(x)); }
+
+  Term operator()(Term x) const { return squeeze(x, removed); }
+};
+
+template <int First, int Last>
+struct MergeAxes {
+  static constexpr const char* name = "flatten";
+
+  template <Operand X>
+  static constexpr auto requirements() {
+    return has_axes<X, First>() && has_axes<X, Last>() &&
+           LAMINA_NEEDS(signature_of<X>.axis(First) <= signature_of<X>.axis(Last),
+                        "flatten needs a first axis that does not come after the last");
+  }
+
+  static constexpr Signature result(Signature x) {
+    const int first = x.axis(First);
+    for (int axis = x.axis(Last); axis > first; --axis) {
+      Index& outer = x.shape[axis - 1];
+      outer = outer == dynamic || x.shape[axis] == dynamic ? dynamic : outer * x.shape[axis];
+      x.shape.erase(axis);
+    }
+    return x;
+  }
+
+  Term operator()(Term x) const {
+    return flatten(x, from_front(First, x.rank()), from_front(Last, x.rank()));
+  }
+};
+
+template <int Axis, Index... Sizes>
+struct DivideAxis {
+  static constexpr const char* name = "unflatten";
+  static constexpr int count = sizeof...(Sizes);
+  static constexpr int inferred = (int{Sizes == dynamic} + ... + 0);
+  static constexpr Index known = ((std::max)(Sizes, Index{1}) * ... * 1);
+
+  template <Operand X>
+  static constexpr auto requirements() {
+    constexpr Index whole = signature_of<X>.extent(Axis);
+    constexpr bool fits = inferred == 0 ? extents_agree(Value<X>, whole, known)
+                                        : whole == dynamic || whole % known == 0;
+    constexpr bool valid = valid_extents({Sizes...});
+    return has_axes<X, Axis>() &&
+           LAMINA_NEEDS(count > 0 && valid && inferred <= 1,
+                        "unflatten needs positive extents, of which one may be dynamic") &&
+           LAMINA_NEEDS(fits || whole != dynamic,
+                        "unflatten needs one dynamic extent to divide the batch axis") &&
+           LAMINA_NEEDS(fits, "unflatten needs extents whose product is the extent of the axis") &&
+           LAMINA_NEEDS(signature_of<X>.rank() + count - 1 <= max_axes,
+                        "unflatten can give a value eight axes at most");
+  }
+
+  static constexpr Signature result(Signature x) {
+    int axis = x.axis(Axis);
+    const Index rest = x.shape[axis] == dynamic ? dynamic : x.shape[axis] / known;
+    x.shape.erase(axis);
+    (x.shape.insert(axis++, Sizes == dynamic ? rest : Sizes), ...);
+    return x;
+  }
+
+  Term operator()(Term x) const { return unflatten(x, from_front(Axis, x.rank()), {Sizes...}); }
+};
+
+// With no axes, this transposes a matrix.
+template <int... Axes>
+struct ExchangeAxes {
+  static constexpr const char* name = "transpose";
+
+  static constexpr Order order_for(int rank) {
+    const Order pair = sizeof...(Axes) == 0 ? Order{0, 1} : Order{from_front(Axes, rank)...};
+    Order order = plain_order(rank);
+    order[pair[0]] = pair[1];
+    order[pair[1]] = pair[0];
+    return order;
+  }
+
+  template <Operand X>
+  static constexpr auto requirements() {
+    return (LAMINA_NEEDS(sizeof...(Axes) == 2 || signature_of<X>.rank() == 2,
+                         "transpose needs a matrix, or the axes as in transpose<1, 2>") &&
+            ... && has_axes<X, Axes>());
+  }
+
+  static constexpr Signature result(const Signature& x) {
+    return {permuted(x.shape, order_for(x.rank())), x.type};
+  }
+
+  Term operator()(Term x) const { return permute(x, order_for(x.rank())); }
+};
+
+template <int... Axes>
+struct ReorderAxes {
+  static constexpr const char* name = "permute";
+
+  template <Operand X>
+  static constexpr auto requirements() {
+    return LAMINA_NEEDS(signature_of<X>.rank() == sizeof...(Axes),
+                        "permute needs every axis of its operand; the batch is axis 0") &&
+           has_axes<X, Axes...>();
+  }
+
+  static constexpr Signature result(const Signature& x) {
+    return {permuted(x.shape, Order{x.axis(Axes)...}), x.type};
+  }
+
+  Term operator()(Term x) const { return permute(x, Order{from_front(Axes, x.rank())...}); }
+};
+
+struct ExpandAs {
+  static constexpr const char* name = "expand_as";
+  static constexpr bool broadcasts = true;
+
+  static constexpr bool never_shrinks(const Signature& x, const Signature& other) {
+    for (int axis = 1; axis <= x.rank(); ++axis) {
+      if (x.extent(-axis) != 1 && other.extent(-axis) == 1) return false;
+    }
+    return x.rank() <= other.rank();
+  }
+
+  template <Operand X, Operand Other>
+  static constexpr auto requirements() {
+    return LAMINA_NEEDS(never_shrinks(signature_of<X>, signature_of<Other>),
+                        "expand_as stretches its first operand, and never shrinks it") &&
+           shapes_broadcast<X, Other>();
+  }
+
+  static constexpr Signature result(const Signature& x, const Signature& other) {
+    return {broadcast_shapes(false, {x, other}).shape, x.type};
+  }
+
+  Term operator()(Term x, Term other) const { return expand(x, other.extents()); }
+};
+
+template <int... Axes>
+struct ReverseAxes {
+  static constexpr const char* name = "flip";
+
+  template <Operand X>
+  static constexpr auto requirements() {
+    return LAMINA_NEEDS(sizeof...(Axes) > 0, "flip needs one or more axes, as in flip<1>") &&
+           has_axes<X, Axes...>();
+  }
+
+  static constexpr Signature result(const Signature& x) { return x; }
+
+  Term operator()(Term x) const {
+    for (const int axis : {Axes...}) x = flip(x, from_front(axis, x.rank()));
+    return x;
+  }
+};
+
+}  // namespace detail::trace
+
+/// Inserts axes of extent 1. `Axes` are their places in the result.
+template <int... Axes, detail::trace::Array X>
+detail::trace::Result<detail::trace::AddAxes<Axes...>, X> unsqueeze(const X& x) {
+  return call(detail::trace::AddAxes<Axes...>{}, x);
+}
+
+/// Removes these axes, whose extents must be 1. With no axes, it removes every static extent of 1.
+template <int... Axes, detail::trace::Array X>
+detail::trace::Result<detail::trace::RemoveAxes<Axes...>, X> squeeze(const X& x) {
+  using Function = detail::trace::RemoveAxes<Axes...>;
+  constexpr detail::trace::AxisSet axes = Function::axes_of(detail::trace::signature_of<X>);
+  return call(Function{axes}, x);
+}
+
+/// Merges the axes from `First` to `Last`, inclusive, into one.
+template <int First = 0, int Last = -1, detail::trace::Array X>
+detail::trace::Result<detail::trace::MergeAxes<First, Last>, X> flatten(const X& x) {
+  return call(detail::trace::MergeAxes<First, Last>{}, x);
+}
+
+/// Divides an axis into several with these extents, of which one may be `dynamic` to be inferred.
+/// Throws if they do not divide a dynamic axis, which in traced code they must for any batch size.
+template <int Axis, Index... Extents, detail::trace::Array X>
+detail::trace::Result<detail::trace::DivideAxis<Axis, Extents...>, X> unflatten(const X& x) {
+  return call(detail::trace::DivideAxis<Axis, Extents...>{}, x);
+}
+
+/// Exchanges the axes `A` and `B`, or the two axes of a matrix. Either may be the batch axis.
+template <int A, int B, detail::trace::Value X>
+detail::trace::Result<detail::trace::ExchangeAxes<A, B>, X> transpose(const X& x) {
+  return call(detail::trace::ExchangeAxes<A, B>{}, x);
+}
+template <detail::trace::Value X>
+detail::trace::Result<detail::trace::ExchangeAxes<>, X> transpose(const X& x) {
+  return call(detail::trace::ExchangeAxes<>{}, x);
+}
+
+/// Returns the value whose axes are these axes of `x`, in this order.
+template <int... Axes, detail::trace::Array X>
+detail::trace::Result<detail::trace::ReorderAxes<Axes...>, X> permute(const X& x) {
+  return call(detail::trace::ReorderAxes<Axes...>{}, x);
+}
+
+/// Broadcasts `x` to the shape of `other`. Throws if two dynamic extents differ.
+template <detail::trace::Array X, detail::trace::Array Other>
+detail::trace::Result<detail::trace::ExpandAs, X, Other> expand_as(const X& x, const Other& other) {
+  return call(detail::trace::ExpandAs{}, x, other);
+}
+
+/// Reverses the order of the elements along these axes.
+template <int... Axes, detail::trace::Array X>
+detail::trace::Result<detail::trace::ReverseAxes<Axes...>, X> flip(const X& x) {
+  return call(detail::trace::ReverseAxes<Axes...>{}, x);
+}
+
+}  // namespace lamina::inline LAMINA_ISA
+
+// ---- lamina/trace/grad.hpp ----
+
+// Defines `grad`, which adds the terms of a derivative to the function that is being traced, and
+// `detach`. The derivative is then planned, fused and differentiated like any other value.
+
+#include <cstddef>
+#include <vector>
+
+// ---- lamina/trace/layer_rules/layer_rules.hpp ----
+
+// Writes built-in layers out as terms, for `grad`. A layer runs with kernels of its own, whose
+// backward pass is fast but cannot be differentiated again. A rule computes the same result as a
+// layer's forward pass, from the same inputs and parameters, and `grad` differentiates that.
+//
+// A bound layer chooses its rule with the `Definition` in its traits (layers/layer.hpp). A user's
+// layer has no traits, so it never gets a rule, whatever its name is.
+
+#include <cstddef>
+#include <string>
+#include <vector>
+
+// ---- lamina/trace/layer_rules/norms.hpp ----
+
+// Writes the normalisation layers out as terms, for `grad`.
+
+#include <utility>
+
+// ---- lamina/trace/layer_rules/layer_terms.hpp ----
+
+// Gives the rules of this folder the terms that one layer of a network reads: its inputs, its
+// parameters and its dropout mask. layer_rules.hpp explains what a rule is.
+
+#include <cstddef>
+
+namespace lamina::inline LAMINA_ISA::detail::trace {
+
+// The class is a template only so that a program without `grad` does not compile it.
+template <int... Lazy>
+class BasicLayerTerms {
+ public:
+  // `value` is the layer's output.
+  BasicLayerTerms(BasicTracer<Lazy...>& its_tracer, std::size_t value)
+      : tracer(its_tracer), info(*graph().producer_of(value).layer), value_(value) {}
+
+  std::size_t count_inputs() const { return node().sources.size(); }
+  Term input(std::size_t i = 0) const { return tracer.term_at(node().sources[i]); }
+  Term output() const { return {&tracer.terms(), value_}; }
+
+  // Returns the tensor at this position of the layer's `parameters`, in PyTorch's shape. The term
+  // does not exist if an option has switched the tensor off.
+  LAMINA_NOINLINE Term tensor(std::size_t i) const {
+    const TensorSlice slice = node().slices[i];
+    return slice.size > 0 ? tracer.tensor_at(slice.entry) : Term{};
+  }
+
+  // Returns a vector of the layer's as `tensor` does, but shaped to broadcast along this axis of
+  // the layer's output.
+  LAMINA_NOINLINE Term tensor_along(int axis, std::size_t i) const {
+    const Term vector = tensor(i);
+    if (!vector.exists()) return vector;
+    return unsqueeze(vector, all_axes(output().rank()) & ~only_axis(axis));
+  }
+
+  Term is_frozen(std::size_t i) const {
+    return trace::is_frozen(tracer.terms(), node().slices[i].entry);
+  }
+
+  // Returns the factors that the layer's dropout multiplies by, which are all 1 in evaluation mode.
+  // They come from applying the layer `dropout` to ones, with this layer's random numbers. The new
+  // node also has this layer's path, so that `set_dropout` changes both.
+  Term dropout_mask(const LayerInfo& dropout) const {
+    for (std::size_t value = value_; value < graph().value_count(); ++value) {
+      if (graph().producer_of(value).repeats == value_) return tracer.term_at(value);
+    }
+    Extents extents{node().type.rows};
+    for (const Index extent : dropout.output.shape) extents.push_back(extent);
+    const TermId ones = full(tracer.terms(), extents, ElementType::real, 1).id;
+    tracer.sync();
+    const std::size_t mask = graph().append(dropout, text(node().path), {&ones, 1}, {});
+    OpNode& repeat = graph().nodes.back();
+    repeat.type.rows = extents[0];
+    repeat.stream = node().stream;
+    repeat.repeats = value_;
+    repeat.dropout = node().dropout;
+    return tracer.term_at(mask);
+  }
+
+  // The reference is valid only until the next term is added.
+  const OpNode& node() const { return graph().producer_of(value_); }
+
+  BasicTracer<Lazy...>& tracer;
+  const LayerInfo& info;
+  const Definition& definition = info.traits.definition;
+
+ private:
+  OpGraph& graph() const { return tracer.writer.graph(); }
+
+  std::size_t value_;
+};
+
+using LayerTerms = BasicLayerTerms<>;
+
+// Adds a bias if it exists.
+LAMINA_LAZY Term with_bias(Term y, Term bias) { return bias.exists() ? y + bias : y; }
+
+}  // namespace lamina::inline LAMINA_ISA::detail::trace
+
+namespace lamina::inline LAMINA_ISA::detail::trace {
+
+// Computes (x - mean) / sqrt(variance + eps), with the statistics of these axes.
+LAMINA_LAZY Term normalise_over(Term x, AxisSet axes, double eps) {
+  const Term centred = x - mean(x, axes);
+  return centred * (1 / sqrt(mean(centred * centred, axes) + eps));
+}
+
+// Multiplies by a weight and adds a bias, each only if it exists.
+LAMINA_LAZY Term scale_and_shift(Term x, Term weight, Term bias) {
+  return with_bias(weight.exists() ? x * weight : x, bias);
+}
+
+LAMINA_LAZY Term write_out_layer_norm(const LayerTerms& layer) {
+  const Term x = layer.input();
+  const AxisSet axes = all_axes(x.rank()) & ~all_axes(layer.definition.axis + 1);
+  const Term normalised = normalise_over(x, axes, layer.info.traits.eps);
+  return scale_and_shift(normalised, layer.tensor(0), layer.tensor(1));
+}
+
+LAMINA_LAZY Term write_out_group_norm(const LayerTerms& layer) {
+  const Term x = layer.input();
+  const Index groups = layer.definition.number;
+  // The channels and the pixels stay on separate axes, so that a channels-last image needs no copy.
+  const Term grouped =
+      reshape(x, {x.extent(0), groups, x.extent(1).constant / groups, product(x.extents(), 2)});
+  const Term normalised =
+      normalise_over(grouped, only_axis(2) | only_axis(3), layer.info.traits.eps);
+  return scale_and_shift(reshape(normalised, x.extents()), layer.tensor_along(1, 0),
+                         layer.tensor_along(1, 1));
+}
+
+// In training, the layer uses the batch's statistics unless its own are frozen, or the batch has
+// only one value for each channel. Neither is known yet, so `where` chooses.
+LAMINA_LAZY Term write_out_batch_norm(const LayerTerms& layer) {
+  const Term x = layer.input();
+  Term centre = layer.tensor_along(1, 2);
+  Term variance = layer.tensor_along(1, 3);
+  if (layer.tracer.is_training()) {
+    // The trainer gives this name when it refuses to split the batch.
+    const char* const caller = std::exchange(x.graph->function, "grad through a batch norm");
+    const AxisSet axes = all_axes(x.rank()) & ~only_axis(1);
+    const Term frozen = layer.is_frozen(2);
+    const auto choose = [&](Term running, Term of_batch) {
+      if (product(x.extents(), 2) == 1) {
+        of_batch = where(real_count(*x.graph, x.extent(0)) > 1, of_batch, running);
+      }
+      return where(frozen, running, of_batch);
+    };
+    centre = choose(centre, mean(x, axes));
+    const Term centred = x - centre;
+    variance = choose(variance, mean(centred * centred, axes));
+    x.graph->function = caller;
+  }
+  const Term scale = layer.tensor_along(1, 0) / sqrt(variance + layer.info.traits.eps);
+  return (x - centre) * scale + layer.tensor_along(1, 1);
+}
+
+// Returns the mean of the `size` elements around each position along an axis, which counts zeros
+// beyond the edges. An even window has one more element before its centre than after it.
+LAMINA_LAZY Term mean_of_neighbours(Term x, int axis, Index size) {
+  const SymInt length = x.extent(axis);
+  const Term padded = pad(x, axis, size / 2, (size - 1) / 2);
+  Term total = slice(padded, axis, 0, length);
+  for (Index i = 1; i < size; ++i) total = total + slice(padded, axis, i, length);
+  return total * (1 / static_cast<double>(size));
+}
+
+LAMINA_LAZY Term response_norm(Term x, const Definition& norm) {
+  const bool within_map = norm.computes == Computes::response_norm_within_map;
+  Term squares = mean_of_neighbours(x * x, within_map ? 2 : 1, norm.number);
+  if (within_map) squares = mean_of_neighbours(squares, 3, norm.number);
+  return x * pow(norm.offset + norm.alpha * squares, -norm.beta);
+}
+
+LAMINA_LAZY Term write_out_standardize(const LayerTerms& layer) {
+  const int axis = layer.definition.axis + 1;
+  const Term centred = layer.input() - layer.tensor_along(axis, 0);
+  const Term deviation = layer.tensor_along(axis, 1);
+  // A deviation is 0 until it has been measured, and then the layer makes the pass throw. Reading
+  // its output keeps the layer in a plan that needs only the derivative.
+  return centred / where(equal(deviation, 0), detach(layer.output()), deviation);
+}
+
+}  // namespace lamina::inline LAMINA_ISA::detail::trace
+
+// ---- lamina/trace/layer_rules/products.hpp ----
+
+// Writes the convolutions, the embedding and attention out as terms, for `grad`.
+
+#include <cmath>
+#include <limits>
+
+namespace lamina::inline LAMINA_ISA::detail::trace {
+
+// The terms run the layer's own kernels, which take a one-dimensional input as an image of one row.
+LAMINA_LAZY Term write_out_convolution(const LayerTerms& layer) {
+  const AxisSet height = layer.output().rank() == 3 ? only_axis(2) : 0;
+  const auto which = layer.definition.computes == Computes::convolution
+                         ? ConvolutionProduct::output
+                         : ConvolutionProduct::input_gradient;
+  const Term images = unsqueeze(layer.input(), height);
+  const Term filters = unsqueeze(layer.tensor(0), height);
+  const Term y = squeeze(convolve(*layer.info.convolution, which, images, filters), height);
+  return with_bias(y, layer.tensor_along(1, 1));
+}
+
+// The padding token is -1 if there is none. Its row gets no gradient.
+LAMINA_LAZY Term write_out_embedding(const LayerTerms& layer) {
+  const Term table = layer.tensor(0);
+  const Term given = check_range(layer.input(), table.extent(0));
+  const Term tokens = reshape(given, {product(given.extents())});
+  const Term rows = index_select(table, 0, tokens);
+  const Term is_padding =
+      equal(unsqueeze(tokens, only_axis(1)), static_cast<double>(layer.definition.number));
+  return reshape(where(is_padding, detach(rows), rows), layer.output().extents());
+}
+
+// Returns the softmax over the keys of `scores`, which are (batch, head, query, key). A query that
+// can see no key gets weights of zero.
+LAMINA_LAZY Term attention_weights(const LayerTerms& layer, Term scores) {
+  constexpr double hidden_score = -std::numeric_limits<double>::infinity();
+  const SymInt length = scores.extent(3);
+  Term visible{};
+  if (layer.definition.computes == Computes::causal_attention) {
+    const Term keys = positions(*scores.graph, {1, 1, length, length}, 3);
+    visible = keys <= positions(*scores.graph, {1, 1, length, length}, 2);
+  }
+  if (layer.count_inputs() == 1) {
+    return softmax(visible.exists() ? where(visible, scores, hidden_score) : scores, 3);
+  }
+  const Term unpadded = unsqueeze(negation(layer.input(1)), only_axis(1) | only_axis(2));
+  visible = visible.exists() ? both(visible, unpadded) : unpadded;
+  const Term sees_any = reduce(ReductionOp::max, visible, only_axis(3));
+  const Term masked = where(visible, scores, where(sees_any, hidden_score, 0));
+  return where(sees_any, softmax(masked, 3), 0);
+}
+
+LAMINA_LAZY Term write_out_attention(const LayerTerms& layer) {
+  const Term x = layer.input();
+  const Index heads = layer.definition.number;
+  const Index depth = x.extent(2).constant / heads;
+  const Term in_weight = layer.tensor(0);
+  const Term projected = linear(x, in_weight, layer.tensor(1));
+  const Term all_heads =
+      transpose(reshape(projected, {x.extent(0), x.extent(1), 3 * heads, depth}), 1, 2);
+  const Term queries = slice(all_heads, 1, 0, heads);
+  const Term keys = slice(all_heads, 1, heads, heads);
+  const Term values = slice(all_heads, 1, 2 * heads, heads);
+
+  const Term scores = multiply_stacks(queries, transpose(keys, 2, 3));
+  Term weights = attention_weights(layer, scores * (1 / std::sqrt(static_cast<double>(depth))));
+  if (layer.info.dropout_mask != nullptr) {
+    // The layer's mask has the keys before the queries.
+    const Term mask = reshape(layer.dropout_mask(*layer.info.dropout_mask), weights.extents());
+    weights = weights * transpose(mask, 2, 3);
+  }
+  const Term attended = reshape(transpose(multiply_stacks(weights, values), 1, 2), x.extents());
+  const Term out_weight = layer.tensor(2);
+  return linear(attended, out_weight, layer.tensor(3));
+}
+
+}  // namespace lamina::inline LAMINA_ISA::detail::trace
+
+// ---- lamina/trace/layer_rules/windows.hpp ----
+
+// Writes the pools and the locally connected layer out as terms, for `grad`. Each of them slides a
+// window over an image, and the rules handle one axis of the image at a time.
+
+#include <algorithm>
+#include <cstdint>
+#include <vector>
+
+namespace lamina::inline LAMINA_ISA::detail::trace {
+
+// In these terms, one axis of an image has been replaced by two. The first counts the windows, and
+// the second counts the elements of one window.
+struct Windows {
+  // A position in the padding repeats the nearest element of its window.
+  Term elements{};
+  // This is nonzero except in the padding. It does not exist if no window has any.
+  Term inside{};
+  // This is what an average pool divides each window's sum by.
+  Term divisors{};
+
+  LAMINA_LAZY Term with_zero_padding() const {
+    return inside.exists() ? where(inside, elements, 0) : elements;
+  }
+};
+
+// Returns the windows that `path` describes, along one axis of x.
+LAMINA_LAZY Windows unfold(Tracer& tracer, Term x, int axis, const WindowAxis& path) {
+  const Index count = path.out();
+  Index size = path.kernel;
+  for (Index i = 0; i < count; ++i) size = (std::max)(size, path.window(i).size());
+
+  std::vector<std::int64_t> indices;
+  std::vector<std::int64_t> inside;
+  std::vector<std::int64_t> divisors;
+  bool padded = false;
+  bool in_order = count * size == path.in;
+  for (Index i = 0; i < count; ++i) {
+    const Range window = path.window(i);
+    const Index start = path.adaptive > 0 ? window.begin : path.start(i);
+    for (Index at = start; at < start + size; ++at) {
+      const bool is_inside = at >= window.begin && at < window.end;
+      const Index nearest = (std::max)((std::min)(at, window.end - 1), Index{0});
+      padded = padded || !is_inside;
+      in_order = in_order && nearest == std::ssize(indices);
+      push_back(indices, nearest);
+      push_back(inside, is_inside ? 1 : 0);
+    }
+    push_back(divisors, path.divisor(i));
+  }
+
+  const auto table = [&](const std::vector<std::int64_t>& numbers, Index columns) {
+    Extents extents{count, columns};
+    for (int later = axis + 1; later < x.rank(); ++later) extents.push_back(1);
+    return tracer.constant(numbers.data(), DType::i64, extents);
+  };
+  Extents unfolded = x.extents();
+  unfolded[axis] = count;
+  unfolded.insert(axis + 1, size);
+  // Windows that lie side by side need no copy.
+  const Term listed =
+      in_order ? x : index_select(x, axis, reshape(table(indices, size), {count * size}));
+  return {.elements = reshape(listed, unfolded),
+          .inside = padded ? table(inside, size) : Term{},
+          .divisors = table(divisors, 1)};
+}
+
+LAMINA_LAZY Term average_along(Tracer& tracer, Term x, int axis, const WindowAxis& path) {
+  const Windows windows = unfold(tracer, x, axis, path);
+  const AxisSet within = only_axis(axis + 1);
+  return squeeze(sum(windows.with_zero_padding(), within) / windows.divisors, within);
+}
+
+// A max pool gives a window's whole gradient to one element, which is the last NaN or else the
+// first of the largest. So this ranks the elements in that way, and takes the one that ranks first.
+LAMINA_LAZY Term maximum_along(Tracer& tracer, Term x, int axis, const WindowAxis& path) {
+  const Term elements = unfold(tracer, x, axis, path).elements;
+  const AxisSet within = only_axis(axis + 1);
+  const SymInt size = elements.extent(axis + 1);
+  const Term places = cast(positions(*x.graph, {size}, 0), ElementType::real);
+  const Term place = unsqueeze(places, all_axes(elements.rank()) & ~within);
+  const Term is_largest = equal(elements, reduce(ReductionOp::max, elements, within));
+  const Term among_numbers = where(is_largest, -1 - place, -1 - static_cast<double>(size.constant));
+  const Term rank = where(equal(elements, elements), among_numbers, place);
+  const Term is_chosen = equal(rank, reduce(ReductionOp::max, rank, within));
+  return squeeze(sum(where(is_chosen, elements, 0), within), within);
+}
+
+// The rows are pooled first, so that ties are decided in row-major order, as in the layer.
+LAMINA_LAZY Term write_out_pool(const LayerTerms& layer) {
+  const auto along =
+      layer.definition.computes == Computes::max_pool ? maximum_along<> : average_along<>;
+  const Geometry& geometry = *layer.definition.geometry;
+  const Term x = layer.input();
+  const Term rows = along(layer.tracer, x, x.rank() - 1, geometry.x);
+  return x.rank() == 3 ? rows : along(layer.tracer, rows, 2, geometry.y);
+}
+
+// Each output pixel is a GEMM of its windows with its own filters.
+LAMINA_LAZY Term write_out_locally_connected(const LayerTerms& layer) {
+  const Geometry& g = *layer.definition.geometry;
+  const Term x = layer.input();
+  const Term rows = unfold(layer.tracer, x, 3, g.x).with_zero_padding();
+  const Term windows = unfold(layer.tracer, rows, 2, g.y).with_zero_padding();
+  // The depth of each GEMM runs over (kernel height, kernel width, channel), as the weight does in
+  // memory.
+  const Term patches =
+      reshape(permute(windows, {2, 4, 0, 3, 5, 1}), {g.y.out(), g.x.out(), x.extent(0), g.depth()});
+  const Term filters = reshape(permute(layer.tensor(0), {0, 1, 4, 5, 3, 2}),
+                               {g.y.out(), g.x.out(), g.depth(), g.out_channels});
+  const Term y = permute(multiply_stacks(patches, filters), {2, 3, 0, 1});
+  return with_bias(y, layer.tensor(1));
+}
+
+}  // namespace lamina::inline LAMINA_ISA::detail::trace
+
+namespace lamina::inline LAMINA_ISA::detail::trace {
+
+LAMINA_LAZY Term write_out_merge(const LayerTerms& layer) {
+  const bool adds = layer.definition.computes == Computes::sum;
+  Term y = layer.input();
+  for (std::size_t i = 1; i < layer.count_inputs(); ++i) {
+    y = apply(adds ? ElementOp::add : ElementOp::multiply, y, layer.input(i));
+  }
+  return y;
+}
+
+LAMINA_LAZY Term write_out_permute(const LayerTerms& layer) {
+  Order order{0};
+  for (const int axis : layer.info.traits.permutation) order.push_back(axis + 1);
+  return permute(layer.input(), order);
+}
+
+LAMINA_LAZY Term write_out_concat(const LayerTerms& layer) {
+  std::vector<Term> pieces;
+  for (std::size_t i = 0; i < layer.count_inputs(); ++i) push_back(pieces, layer.input(i));
+  return cat(pieces, layer.definition.axis + 1);
+}
+
+LAMINA_LAZY Term write_out_upsample(const LayerTerms& layer) {
+  const Computes mode = layer.definition.computes;
+  Term y = layer.input();
+  for (int axis = y.rank() - 1; axis >= 2; --axis) {
+    const Index size = layer.output().extent(axis).constant;
+    y = mode == Computes::nearest_upsample
+            ? resize_nearest(y, axis, size)
+            : resize_linear(y, axis, size, mode == Computes::aligned_bilinear_upsample);
+  }
+  return y;
+}
+
+// Returns a term with the same value as the output of a layer. Throws if the layer has no rule.
+LAMINA_LAZY Term write_out_layer(const LayerTerms& layer) {
+  const Definition& definition = layer.definition;
+  const Activation activation = layer.info.traits.activation;
+  const Term x = layer.input();
+  switch (definition.computes) {
+    case Computes::activation:
+      if (activation == Activation::relu) return relu(x);
+      return activation == Activation::tanh ? tanh(x) : sigmoid(x);
+    case Computes::leaky_relu:
+      return leaky_relu(x, definition.alpha);
+    case Computes::elu:
+      return elu(x, definition.alpha);
+    case Computes::gelu:
+      return gelu(x);
+    case Computes::tanh_gelu:
+      return tanh_gelu(x);
+    case Computes::silu:
+      return silu(x);
+    case Computes::softplus:
+      return softplus(x, definition.beta, definition.threshold);
+    case Computes::nearest_upsample:
+    case Computes::bilinear_upsample:
+    case Computes::aligned_bilinear_upsample:
+      return write_out_upsample(layer);
+    case Computes::dropout:
+      return x * layer.dropout_mask(layer.info);
+    case Computes::sum:
+    case Computes::product:
+      return write_out_merge(layer);
+    case Computes::reshape:
+      return reshape(x, layer.output().extents());
+    case Computes::permute:
+      return write_out_permute(layer);
+    case Computes::concat:
+      return write_out_concat(layer);
+    case Computes::linear:
+      return with_bias(linear(x, layer.tensor(0)), layer.tensor(1));
+    case Computes::tied_linear:
+      return with_bias(matmul(x, layer.tensor(0)), layer.tensor(1));
+    case Computes::convolution:
+    case Computes::transposed_convolution:
+      return write_out_convolution(layer);
+    case Computes::locally_connected:
+      return write_out_locally_connected(layer);
+    case Computes::embedding:
+      return write_out_embedding(layer);
+    case Computes::position_embedding:
+      return x + layer.tensor(0);
+    case Computes::attention:
+    case Computes::causal_attention:
+      return write_out_attention(layer);
+    case Computes::softmax:
+      return softmax(x, definition.axis + 1);
+    case Computes::log_softmax:
+      return log_softmax(x, definition.axis + 1);
+    case Computes::standardize:
+      return write_out_standardize(layer);
+    case Computes::batch_norm:
+      return write_out_batch_norm(layer);
+    case Computes::layer_norm:
+      return write_out_layer_norm(layer);
+    case Computes::group_norm:
+      return write_out_group_norm(layer);
+    case Computes::response_norm:
+    case Computes::response_norm_within_map:
+      return response_norm(x, definition);
+    case Computes::max_pool:
+    case Computes::average_pool:
+      return write_out_pool(layer);
+    case Computes::unknown:
+      break;
+  }
+  const std::string& path = layer.node().path;
+  fail("grad cannot differentiate through ", layer.info.name,
+       path.empty() ? "" : text(" (layer \"", path, "\")"),
+       ", whose backward pass is a kernel of its own. Write the layer as a forward function, or ",
+       "detach its output if it should count as a constant");
+}
+
+}  // namespace lamina::inline LAMINA_ISA::detail::trace
+
+namespace lamina::inline LAMINA_ISA {
+namespace detail::trace {
+
+// Differentiates through the functions and the layers between two terms. A layer has a fused
+// backward pass that cannot be differentiated again. So the layer is written out as terms
+// (layer_rules/), and those are differentiated. The planner drops the ones that nothing reads.
+template <int... Lazy>
+class Gradient {
+ public:
+  Gradient(BasicTracer<Lazy...>& tracer, Term x) : tracer_(tracer), x_(x) {
+    tracer.sync();
+    gradients_.require(x.id);
+  }
+
+  Term of_sum(Term y) {
+    if (!is_connected(y.id)) {
+      fail("grad needs a y that was computed from x. Pass the very value that was used, and not ",
+           "one that is computed again");
+    }
+    for (TermId id = 0; id <= y.id; ++id) {
+      gradients_.inherit(id);
+      if (reads(id, [&](TermId source) { return gradients_.is_required(source); }, true)) {
+        gradients_.require(id);
+      }
+    }
+    if (gradients_.is_required(y.id)) gradients_.add(y.id, full_like(y, 1));
+    for (TermId id = y.id + 1; id-- > 0;) {
+      if (id == x_.id || !gradients_.gradient_of(id).exists()) continue;
+      if (terms_[id].primitive == Primitive::external) {
+        pass_through_layer(id);
+      } else {
+        gradients_.pass_on(id, id);
+      }
+    }
+    const Term found = gradients_.gradient_of(x_.id);
+    const Term result = found.exists() ? reshape(found, x_.extents()) : full_like(x_, 0);
+    tracer_.derivatives.emplace_back(result.id, y.id);
+    return result;
+  }
+
+ private:
+  // Returns whether a value's node has a source that passes `test`, or has x as a parameter. With
+  // `only_layers`, it is false unless the node is a layer with a real output.
+  bool reads(TermId id, const auto& test, bool only_layers) const {
+    if (id < graph_.inputs.size()) return false;
+    const TermData& term = terms_[id];
+    if (only_layers && (term.primitive != Primitive::external || term.type != ElementType::real)) {
+      return false;
+    }
+    const OpNode& node = graph_.producer_of(id);
+    bool found = false;
+    for (const std::size_t source : node.sources) found = found || test(source);
+    for (const TensorSlice& slice : node.slices) {
+      found = found || (slice.size > 0 && x_.primitive() == Primitive::parameter &&
+                        slice.entry == to_size(terms_[x_.id].with.number));
+    }
+    return found;
+  }
+
+  // Returns whether y depends on x in any way. A derivative counts as depending on whatever was
+  // differentiated, so that the second derivative of a linear function is zero and not an error.
+  bool is_connected(TermId y) const {
+    auto connected = vector_of<std::size_t>(terms_.size());
+    connected[x_.id] = 1;
+    for (TermId id = 0; id <= y; ++id) {
+      if (reads(id, [&](TermId source) { return connected[source] != 0; }, false))
+        connected[id] = 1;
+      for (const auto& [derivative, of] : tracer_.derivatives) {
+        if (derivative == id && connected[of] != 0) connected[id] = 1;
+      }
+    }
+    return connected[y] != 0;
+  }
+
+  void pass_through_layer(TermId id) {
+    const TermId first = terms_.size();
+    const Term written = write_out_layer<Lazy...>({tracer_, id});
+    for (TermId each = first; each <= written.id; ++each) gradients_.inherit(each);
+    if (!gradients_.is_required(written.id)) return;
+    gradients_.add(written.id, gradients_.gradient_of(id));
+    // A rule that needs the layer's result reads the layer's own output, which exists anyway.
+    for (TermId each = written.id + 1; each-- > first;) {
+      gradients_.pass_on(each, each == written.id ? id : each);
+    }
+  }
+
+  BasicTracer<Lazy...>& tracer_;
+  const OpGraph& graph_ = tracer_.writer.graph();
+  TermGraph& terms_ = tracer_.terms();
+  Term x_;
+  Backpropagation gradients_{terms_};
+};
+
+LAMINA_LAZY Term gradient_of_sum(Term y, Term x) {
+  return Gradient<>{Tracer::current("grad"), x}.of_sum(y);
+}
+
+struct Grad {
+  static constexpr const char* name = "grad";
+
+  template <Operand Y, Operand X>
+  static constexpr auto requirements() {
+    return LAMINA_NEEDS(Value<Y> && Value<X>,
+                        "grad needs two traced values, inside a forward or a FunctionLoss") &&
+           LAMINA_NEEDS(signature_of<Y>.is_real() && signature_of<X>.is_real(),
+                        "grad needs two values of real numbers");
+  }
+
+  static constexpr Signature result(const Signature& /*y*/, const Signature& x) { return x; }
+
+  template <std::same_as<Term> T>
+  Term operator()(T y, T x) const {
+    return gradient_of_sum(y, x);
+  }
+};
+
+struct Detach {
+  static constexpr const char* name = "detach";
+
+  static constexpr Signature result(const Signature& x) { return x; }
+
+  Term operator()(Term x) const { return detach(x); }
+};
+
+}  // namespace detail::trace
+
+/// Returns the derivative of the sum of `y` with respect to `x`, which has the shape of `x`. The
+/// result can be differentiated again and trained through. The model's constructor throws if `y`
+/// was not computed from `x`, or if a layer between them has no derivative rule.
+template <detail::trace::Array Y, detail::trace::Array X>
+detail::trace::Result<detail::trace::Grad, Y, X> grad(const Y& y, const X& x) {
+  return call(detail::trace::Grad{}, y, x);
+}
+
+/// Returns the same elements, through which no gradient passes.
+template <detail::trace::Array X>
+detail::trace::Result<detail::trace::Detach, X> detach(const X& x) {
+  return call(detail::trace::Detach{}, x);
+}
+
+}  // namespace lamina::inline LAMINA_ISA
+
 // ---- lamina/train/averaging.hpp ----
 
 // Implements test-time augmentation: `predict_averaged` and `evaluate_averaged` average a
@@ -46539,7 +59491,10 @@ using RawTensors = std::span<const RawTensor>;
 // The tensors of one batch. There are several inputs or targets if the model takes a tuple.
 struct RawBatch {
   RawTensors inputs{};
+  // There are no targets if the loss takes none.
   RawTensors targets{};
+
+  Index rows() const { return inputs[0].rows; }
 };
 
 // Erases the type of a tensor, or of each tensor of a tuple. The caller must not write through the
@@ -46609,6 +59564,9 @@ class BatchBuffer {
 
   // Returns the result of the last `arrange`, which has no tensors if that threw.
   const RawBatch& batch() const { return batch_; }
+
+  // Leaves the targets out of `batch()`.
+  void drop_targets() { batch_.targets = {}; }
 
   void zero() { Memory<D>::zero(storage_.data(), bytes_); }
 
@@ -46911,7 +59869,7 @@ LAMINA_LAZY void relabel(const Relabelling& relabelling, std::span<std::int64_t>
 // Returns the size of the only tensor among the fields, or 0 if there are several.
 template <Field... F>
 constexpr Index size_if_single(List<F...> /*fields*/) {
-  return sizeof...(F) == 1 ? (ShapeOf<F>::size + ...) : 0;
+  return sizeof...(F) == 1 ? (ShapeOf<F>::size + ... + 0) : 0;
 }
 
 template <Field... F>
@@ -47008,8 +59966,8 @@ struct SampleFile {
 // A data set as the training loop sees it.
 class DataSource {
  public:
-  DataSource(const RawBatch& its_layout, bool may_prefetch)
-      : layout(its_layout), prefetch(may_prefetch) {}
+  DataSource(const RawBatch& its_layout, bool may_prefetch, bool with_targets)
+      : layout(its_layout), prefetch(may_prefetch), keeps_targets(with_targets) {}
   DataSource(const DataSource&) = delete;
   DataSource& operator=(const DataSource&) = delete;
   virtual ~DataSource() = default;
@@ -47030,7 +59988,8 @@ class DataSource {
     // A data set need not write the zeros of a sparse sample.
     buffer.zero();
     read_rows(indices, context, batch);
-    return batch;
+    if (!keeps_targets) buffer.drop_targets();
+    return buffer.batch();
   }
 
   // Fills in `file` and returns true if the samples come from an image folder.
@@ -47040,6 +59999,8 @@ class DataSource {
   RawBatch layout;
   // This is true if samples may be read on a background thread.
   bool prefetch;
+  // If this is false, the batches have no targets, and the names of targets are ignored.
+  bool keeps_targets;
 
  private:
   virtual void read_rows(std::span<const Index> indices, const ReadContext& context,
@@ -47077,7 +60038,7 @@ struct RawFields<List<F...>, std::index_sequence<N...>> {
       row_layout<typename F::Element>(F::Shape::size)...};
 
   // Returns a view of one row, or a tuple of views if there are several tensors.
-  static auto row(RawTensors tensors, Index number) {
+  static auto row([[maybe_unused]] RawTensors tensors, [[maybe_unused]] Index number) {
     return pack(View<typename F::Shape, Cpu, typename F::Element>{
         tensors[N].template as<typename F::Element>() + number * F::Shape::size}...);
   }
@@ -47091,23 +60052,34 @@ class DatasetSource final : public DataSource {
   using TargetFields = RawFields<TypedList<FieldsIn<typename Data::Target>, T>>;
 
  public:
-  explicit DatasetSource(const Data& data)
-      : DataSource(RawBatch{InputFields::layout, TargetFields::layout}, prefetches<Data>),
+  explicit DatasetSource(const Data& data, bool with_targets = true)
+      : DataSource(RawBatch{InputFields::layout, TargetFields::layout}, prefetches<Data>,
+                   with_targets),
         matched_(data) {}
 
   Index size() const override { return matched_.size(); }
 
   void offer_names([[maybe_unused]] DataNames& model) const override {
-    if constexpr (HasNames<Data>) adopt_names(model, names_of_data(matched_.dataset()));
+    if constexpr (HasNames<Data>) adopt_names(model, relevant(names_of_data(matched_.dataset())));
   }
 
-  void match(const DataNames& model) override { matched_.match(model); }
+  void match([[maybe_unused]] const DataNames& model) override {
+    if constexpr (HasNames<Data>) matched_.match(relevant(model));
+  }
 
   bool find_file(Index index, SampleFile& file) const override {
     return find_sample_file(matched_.dataset(), index, file);
   }
 
  private:
+  DataNames relevant(DataNames names) const {
+    if (!keeps_targets) {
+      names.classes.clear();
+      names.label_columns.clear();
+    }
+    return names;
+  }
+
   void read_rows(std::span<const Index> indices, const ReadContext& context,
                  const RawBatch& batch) const override {
     for (Index row = 0; row < std::ssize(indices); ++row) {
@@ -47362,476 +60334,22 @@ struct ConfusionMatrix {
 
 }  // namespace lamina::inline LAMINA_ISA
 
-// ---- lamina/train/trainer_state.hpp ----
+// ---- lamina/train/step/function_loss_set.hpp ----
 
-// Defines the part of a `Trainer` that does not depend on the types of its network, loss and
-// optimiser.
-
-#include <memory>
-#include <string_view>
-#include <utility>
-#include <vector>
-
-// ---- lamina/data/batch_uploader.hpp ----
-
-// Brings each batch to the device that the model is on.
+// Defines the `LossSet` of a `FunctionLoss`, and the checks of its function at compile time. This
+// is all that is compiled for each function, and traced_loss.hpp does the rest.
+//
+// Like a layer's `forward`, the function is compiled once for its shapes and once to be traced.
+// trace/value.hpp explains why.
 
 #include <array>
-#include <cstddef>
-#include <vector>
-
-namespace lamina::inline LAMINA_ISA::detail {
-
-// `upload` returns the batch on the device D, and the result is valid until the next call. This is
-// the CPU's version, which has nothing to copy.
-template <concepts::Device D>
-class BatchUploader {
- public:
-  RawBatch upload(const RawBatch& batch) const { return batch; }
-};
-
-// A GPU's version is double-buffered, so one batch is uploaded while the device works on the one
-// before it. Tensors that are on the device already stay where they are.
-template <concepts::Device D>
-  requires Asynchronous<D>
-class BatchUploader<D> {
-  using Time = Timeline<D>;
-
-  struct StagingBuffer {
-    Storage<typename Time::Host> host;
-    Storage<D> device;
-    // This event follows the copy, after which `host` may be overwritten.
-    typename Time::Event sent;
-    // This event follows the work on the batch, after which `device` may be overwritten.
-    typename Time::Event free;
-  };
-
- public:
-  RawBatch upload(const RawBatch& batch) {
-    tensors_.assign(batch.inputs.begin(), batch.inputs.end());
-    tensors_.insert(tensors_.end(), batch.targets.begin(), batch.targets.end());
-    std::size_t bytes = 0;
-    for (const RawTensor& tensor : tensors_) bytes += tensor.on_host ? aligned(tensor.bytes()) : 0;
-    if (bytes == 0) return batch;
-
-    StagingBuffer& buffer = next_buffer(bytes);
-    std::size_t offset = 0;
-    for (RawTensor& tensor : tensors_) {
-      if (!tensor.on_host) continue;
-      Memory<Cpu>::copy(buffer.host.data() + offset, tensor.data, tensor.bytes());
-      tensor.data = buffer.device.data() + offset;
-      tensor.on_host = false;
-      offset += aligned(tensor.bytes());
-    }
-    Time::send_ahead(buffer.device.data(), buffer.host.data(), bytes, buffer.free, buffer.sent);
-    const RawTensors all{tensors_};
-    return RawBatch{all.first(batch.inputs.size()), all.last(batch.targets.size())};
-  }
-
- private:
-  StagingBuffer& next_buffer(std::size_t bytes) {
-    // All the work on the previous batch has been queued by the time that the next one arrives.
-    buffers_[current_].free.record();
-    current_ = 1 - current_;
-    StagingBuffer& buffer = buffers_[current_];
-    buffer.sent.wait();
-    buffer.host.reserve(bytes);
-    buffer.device.reserve(bytes);
-    return buffer;
-  }
-
-  std::array<StagingBuffer, 2> buffers_;
-  std::size_t current_ = 0;
-  std::vector<RawTensor> tensors_;
-};
-
-}  // namespace lamina::inline LAMINA_ISA::detail
-
-// ---- lamina/train/callbacks/log_history.hpp ----
-
-// Decides whether an existing log belongs to the run that is about to write to it. `CsvLog` and
-// `TensorBoard` share this code. A run that resumes from a checkpoint should continue its own log,
-// but must never truncate or extend another run's, which it moves aside instead.
-//
-// There are two tests, since neither is enough alone:
-// - Two runs can log the same numbers. Each log therefore has a "tag", which identifies the
-//   checkpoint folder of the call of `fit` that last wrote to it.
-// - Two runs can use the same checkpoint folder, one after the other. The losses in the log must
-//   therefore also agree with those in the checkpoint.
-
-#include <cstdint>
-#include <filesystem>
-#include <map>
-#include <optional>
-#include <string>
-#include <string_view>
-#include <system_error>
-
-// ---- lamina/io/file/numbered_path.hpp ----
-
-// Moves a file aside instead of overwriting it: log.csv becomes log.1.csv, or log.2.csv if that
-// name is taken, and so on.
-
-#include <filesystem>
-#include <system_error>
-
-namespace lamina::inline LAMINA_ISA::detail {
-
-// Returns the path with a number before its extension.
-LAMINA_LAZY std::filesystem::path numbered(const std::filesystem::path& path, int number) {
-  std::filesystem::path other = path.parent_path() / path.stem();
-  other += text('.', number);
-  other += path.extension();
-  return other;
-}
-
-// Returns the smallest number from 1 whose numbered path does not exist.
-LAMINA_LAZY int free_number(const std::filesystem::path& path) {
-  std::error_code ignored;
-  int number = 1;
-  while (
-      std::filesystem::exists(std::filesystem::symlink_status(numbered(path, number), ignored))) {
-    ++number;
-  }
-  return number;
-}
-
-// Renames a file, and throws if that fails.
-LAMINA_LAZY void move_aside(const std::filesystem::path& from, const std::filesystem::path& to) {
-  if (const std::error_code error = replace_file(from, to)) {
-    fail(path_text(from), ": cannot move it to ", path_text(to), ": ", error.message());
-  }
-}
-
-// Renames a file to its first free numbered path.
-LAMINA_LAZY void move_aside(const std::filesystem::path& path) {
-  move_aside(path, numbered(path, free_number(path)));
-}
-
-}  // namespace lamina::inline LAMINA_ISA::detail
-
-namespace lamina::inline LAMINA_ISA::detail {
-
-// A loss that a checkpoint holds, with the step at which its run may have logged it. A step of 0
-// means that there is no such loss.
-struct KnownLoss {
-  Index step = 0;
-  double value = 0;
-};
-
-// Describes the checkpoint from which a run has resumed.
-struct ResumePoint {
-  // This is the folder of the checkpoints.
-  std::filesystem::path checkpoints;
-  // This is the loss of the last batch before the checkpoint.
-  KnownLoss batch{};
-  // These are the training and validation losses of the last epoch that ended.
-  KnownLoss train{};
-  KnownLoss validation{};
-};
-
-// What a trainer remembers about its logs from one call of `fit` to the next, so that a later call
-// can append to them.
-struct LogHistory {
-  // Describes a log as the trainer left it, so that a change by anyone else is noticed. Only
-  // `TensorBoard` sets `file`, and only `CsvLog` sets `last_row`.
-  struct Log {
-    std::filesystem::path file;
-    std::uintmax_t bytes = 0;
-    std::string last_row{};
-  };
-
-  // This is the checkpoint folder of the current call of `fit`. It is empty if that call has no
-  // `Checkpoint`.
-  std::filesystem::path checkpoints{};
-  // This is where the trainer last resumed, if it ever has.
-  std::optional<ResumePoint> resumed{};
-  // These are the logs that the trainer has written since it last resumed, by their resolved paths.
-  std::map<std::string, Log> logs{};
-};
-
-// Says whether a log has the same losses as a `ResumePoint`. The answer is `unknown` if the log has
-// no loss for any of those steps.
-enum class Agreement : std::uint8_t { unknown, same, different };
-
-// Updates `agreement` with the comparison of one more loss. A single mismatch is final.
-constexpr void add_evidence(Agreement& agreement, bool is_same) {
-  if (agreement != Agreement::different)
-    agreement = is_same ? Agreement::same : Agreement::different;
-}
-
-// Returns a folder's absolute path with symbolic links resolved. The folder need not exist.
-inline std::filesystem::path resolved(const std::filesystem::path& folder) {
-  std::error_code ignored;
-  return std::filesystem::weakly_canonical(std::filesystem::absolute(folder / ".", ignored),
-                                           ignored);
-}
-
-inline constexpr std::string_view tag_without_checkpoints = "00000000";
-
-// Returns the tag for a log in `log_folder`, which is a checksum of the path from there to the
-// checkpoint folder. The path is relative so that the two folders can be moved together.
-inline std::string tag_for(const std::filesystem::path& checkpoints,
-                           const std::filesystem::path& log_folder) {
-  if (checkpoints.empty()) return std::string{tag_without_checkpoints};
-  const std::filesystem::path from = resolved(checkpoints);
-  const std::filesystem::path relative = from.lexically_relative(resolved(log_folder));
-  const std::u8string name = ((relative.empty() ? from : relative) / "").generic_u8string();
-  return checksum_text(crc32c(name.data(), name.size()));
-}
-
-// What a resumed run does with the log that it finds.
-struct LogChoice {
-  // This is true if the log is the run's own, so that it is continued in place and not moved aside.
-  bool is_own = false;
-  // If the log is not the run's own, this is the path of a log to copy as the start of the new one.
-  // If the path is empty, the new log starts with no entries.
-  std::filesystem::path source{};
-};
-
-// Decides what a resumed run does with the file or folder `log`, and changes nothing on disk. `tag`
-// is the log's tag, or empty if it has none, and `own_tag` is the tag that this run's log would
-// have. `agreement_of` compares a log's losses with the checkpoint's.
-//
-// Logs that were moved aside have numbered forms of `base_path`, such as log.1.csv. Unless the
-// result is `is_own`, the caller must move `log` to the next free number, to which `source` may
-// refer.
-inline LogChoice choose_log(const std::filesystem::path& log, std::string_view tag,
-                            std::string_view own_tag, const std::filesystem::path& base_path,
-                            const ResumePoint& resume_point,
-                            Agreement (*agreement_of)(const std::filesystem::path&,
-                                                      const ResumePoint&)) {
-  const Agreement agreement = agreement_of(log, resume_point);
-  // Before the first epoch ends, a log that is written only every so many steps may have no loss to
-  // compare.
-  const bool losses_fit = agreement == Agreement::same ||
-                          (agreement == Agreement::unknown && resume_point.train.step == 0);
-  if (losses_fit && tag == own_tag) return {.is_own = true};
-  // Another run may have moved this run's log aside, so those logs are searched, newest first.
-  const int next = free_number(base_path);
-  for (int number = next - 1; number > 0; --number) {
-    const std::filesystem::path older = numbered(base_path, number);
-    if (agreement_of(older, resume_point) == Agreement::same) return {.source = older};
-  }
-  // A log without a tag was written by a release that had no tags, or was copied without its tag.
-  if (losses_fit && tag.empty()) return {.is_own = true};
-  // A log with the right losses but another tag may be another run's, so it is copied and not
-  // truncated.
-  return {.source =
-              agreement == Agreement::same ? numbered(base_path, next) : std::filesystem::path{}};
-}
-
-}  // namespace lamina::inline LAMINA_ISA::detail
-
-// ---- lamina/train/step/stepper.hpp ----
-
-// Runs one training step: the forward pass, the loss, the backward pass and the update.
-//
-// A trainer has one of three steppers. This is the general one, and the base of the other two.
-// `WholeBatchStepper` is for a loss that must see a whole batch at once, and `CudaGraphStepper`
-// replays a step as a CUDA graph.
-
-#include <cstddef>
-#include <cstdint>
-#include <exception>
-#include <span>
-#include <vector>
-
-// ---- lamina/distributed/policy.hpp ----
-
-// Defines how a trainer shares its work with other processes, which are called ranks.
-//
-// A policy, such as `MpiAverage`, is the value that a user passes to `Trainer`. From it the trainer
-// makes a link, which is the object that communicates. This contract is internal: a link depends on
-// the plan, on the order in which gradients are finished and on the layout of the buffers, so
-// making it public would freeze the planner.
-//
-// All ranks must make the same calls on their links, in the same order. A rank that fails therefore
-// cannot simply throw, which would leave the others waiting. It keeps the exception in a
-// `FirstError`, skips its own work, and passes the exception to the next call that takes one. That
-// call throws on all ranks.
-
 #include <concepts>
 #include <cstddef>
-#include <exception>
+#include <cstdint>
 #include <span>
-#include <string>
-#include <string_view>
+#include <tuple>
+#include <type_traits>
 #include <utility>
-
-// ---- lamina/model/reference.hpp ----
-
-// Defines how a `Trainer` or an `Updater` refers to its model.
-
-namespace lamina::inline LAMINA_ISA::detail {
-
-// A reference that follows a model when it is moved. It holds a shared cell with the model's
-// address, which the model's moves and its destructor keep up to date.
-template <concepts::Device D, concepts::Scalar T>
-class ModelRef {
- public:
-  explicit ModelRef(ModelCore<D, T>& model)
-      : model_(model, model.state.trackable,
-               "the model was destroyed, or another trainer's model was moved over it") {}
-
-  // Throws if the model has been destroyed, or was assigned one that had been moved from.
-  ModelCore<D, T>& operator*() const {
-    ModelCore<D, T>& model = *model_;
-    model.plans();
-    return model;
-  }
-  ModelCore<D, T>* operator->() const { return &**this; }
-
- private:
-  TrackedRef<ModelCore<D, T>> model_;
-};
-
-}  // namespace lamina::inline LAMINA_ISA::detail
-
-namespace lamina::inline LAMINA_ISA {
-
-/// The default policy of a `Trainer`, which trains in this process alone.
-struct SingleProcess {};
-
-namespace detail {
-
-// Describes one rank's call of `Trainer::step`.
-struct LocalStep {
-  Index samples = 0;
-  Index micro_batches = 1;
-  double lr = 0;
-  // This is the number of updates that the trainer has made so far.
-  Index updates = 0;
-};
-
-// Says where one rank's samples are in the batch of all ranks.
-struct ShardPosition {
-  Index first_sample = 0;
-  Index all_samples = 0;
-};
-
-// The interface of a link. The functions here implement it for a process that works alone, and the
-// links in distributed/mpi/ override them.
-template <concepts::Device D>
-class Link {
- public:
-  Link() = default;
-  template <concepts::Scalar T>
-  Link(SingleProcess /*policy*/, const ModelRef<D, T>& /*model*/) {}
-  Link(const Link&) = delete;
-  Link& operator=(const Link&) = delete;
-  virtual ~Link() = default;
-
-  virtual int rank() const { return 0; }
-  virtual int size() const { return 1; }
-
-  // Throws unless all ranks pass the same text.
-  virtual void require_same(const std::string& /*lines*/) {}
-
-  // Throws unless all ranks have the same network and pass the same text. It then gives every rank
-  // the state of rank 0's model.
-  virtual void align(std::string_view /*settings*/) {}
-
-  // Gives every rank's model the names of columns and classes that rank 0's has.
-  virtual void broadcast_names() {}
-
-  // These replace their argument with rank 0's.
-  virtual void broadcast(std::string& /*words*/) {}
-  virtual void broadcast(std::span<std::byte> /*bytes*/) {}
-
-  // All-reduces the values in place. If any rank passes an error, it throws on all ranks.
-  LAMINA_NOINLINE virtual void sum(std::span<double> /*values*/, const std::exception_ptr& error) {
-    if (error) std::rethrow_exception(error);
-  }
-
-  // Returns the link among the ranks that share one batch. The functions below are called on that
-  // link. Under a parameter server each worker runs whole batches, so it is a local one.
-  virtual Link& step_link() { return *this; }
-
-  // Begins a user's call of `Trainer::step`, and throws as `sum` does. If any rank's model was
-  // changed from outside the trainer, it aligns the models again.
-  virtual ShardPosition open_step(const LocalStep& step, const std::exception_ptr& error) {
-    sum({}, error);
-    return ShardPosition{0, step.samples};
-  }
-
-  // Begins the passes over one micro-batch. The backward pass of the `last` one completes the
-  // gradients.
-  virtual ShardContext open_pass(bool /*last*/) { return {}; }
-
-  // These follow a micro-batch's forward pass and its backward pass. They take part in any
-  // collectives that a pass did not reach, because it was empty or threw. `backward` is false if no
-  // backward pass was due.
-  virtual void close_forward() {}
-  virtual void close_pass(Index /*samples*/, bool /*backward*/) {}
-
-  // Combines the first `bytes` of every rank's memory. Each byte is zero on all ranks but one.
-  virtual void merge(Storage<D>& /*memory*/, std::size_t /*bytes*/) {}
-
-  // Ends a step. It acts as `sum` on the loss's totals, and also makes the ranks' buffers equal.
-  virtual void close_step(Index /*samples*/, Storage<D>& /*buffers_before*/,
-                          std::span<double> totals, const std::exception_ptr& error) {
-    sum(totals, error);
-  }
-};
-
-// Each policy specialises this with the `Type` of its link for the model M. That derives from
-// `Link`, and is constructed from the policy and a `ModelRef`.
-template <class P, class M>
-struct LinkOf {};
-
-template <class M>
-struct LinkOf<SingleProcess, M> {
-  using Type = Link<typename M::Device>;
-};
-
-template <class P, class M>
-concept Distribution = concepts::Model<M> && requires { typename LinkOf<P, M>::Type; };
-
-// A parameter server's link assigns the batches of an epoch itself.
-template <class L>
-concept Serves = L::serves;
-
-// Holds the first exception of some work, until the other ranks can be told of it.
-class FirstError {
- public:
-  FirstError() = default;
-  explicit FirstError(std::exception_ptr error) : error_(std::move(error)) {}
-
-  // Runs `work` and keeps what it throws. It does nothing if there is an error already.
-  void try_run(const auto& work) {
-    try {
-      if (!error_) work();
-    } catch (...) {
-      error_ = std::current_exception();
-    }
-  }
-
-  // Gives every rank an error if any has one, without throwing it yet.
-  template <concepts::Device D>
-  void share(Link<D>& link) {
-    try {
-      link.sum({}, error_);
-    } catch (...) {
-      error_ = std::current_exception();
-    }
-  }
-
-  const std::exception_ptr& get() const { return error_; }
-
- private:
-  std::exception_ptr error_;
-};
-
-}  // namespace detail
-}  // namespace lamina::inline LAMINA_ISA
-
-// ---- lamina/train/step/loss_evaluator.hpp ----
-
-// Applies a trainer's losses to a model's outputs, in training and in evaluation.
-
-#include <cstddef>
-#include <vector>
 
 // ---- lamina/train/step/loss_set.hpp ----
 
@@ -47893,7 +60411,7 @@ struct LossTerms {
 
 /// Holds one loss for each of a model's outputs, as in `Losses{CrossEntropyLoss{},
 /// Weighted{MSELoss{}, 0.3}}`. Training minimises the weighted sum of their means. The targets are
-/// a tuple, with one for each output.
+/// a tuple, with one for each output. That of a `FunctionLoss` which takes none may be left out.
 template <concepts::Loss... L>
 class Losses {
  public:
@@ -47928,6 +60446,16 @@ concept Objective = concepts::Loss<T> || is_loss_list<T>;
 
 }  // namespace detail
 }  // namespace lamina::inline LAMINA_ISA
+
+// ---- lamina/train/step/bound_losses.hpp ----
+
+// Defines how the training loop calls a loss whose type has been erased. loss_set.hpp and
+// function_loss_set.hpp make these calls available for each kind of loss.
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <span>
 
 // ---- lamina/train/step/totals.hpp ----
 
@@ -48288,32 +60816,62 @@ class EpochLoss {
 
 namespace lamina::inline LAMINA_ISA::detail {
 
-// The arguments of a loss. Each list has one tensor for each of the model's outputs, on its device.
+// Says what the caller needs from a loss. Only a `FunctionLoss` does less than all of its work.
+enum class LossUse : std::uint8_t {
+  training,
+  // The gradients are not needed.
+  evaluation,
+  // Only the weight is needed, and the predictions are zeros.
+  weight,
+};
+
+// The arguments of a loss, on the model's device.
 struct LossOperands {
+  // There is one tensor for each of the model's outputs.
   RawTensors predictions;
   RawTensors targets;
   // A micro-batch's targets start at this row.
   Index first_target = 0;
   // Error messages name the samples by these indices. The span may be empty.
   std::span<const Index> indices{};
+  // This is what the model's random numbers for these samples come from.
+  RandomSource random{};
+  LossUse use = LossUse::training;
+  // This is the position of the loss in a `Losses`, or else 0.
+  std::size_t position = 0;
   // The loss writes the gradient of its sum with respect to each prediction here.
   RawTensors gradients{};
 };
 
 // A trainer's losses, bound to the shapes of the model's outputs and to a type of targets.
 struct BoundLosses {
-  // This is the `LossSet`, which the functions take as their first argument.
+  // The functions take this as their first argument.
   void* self = nullptr;
-  // Computes the gradients, and adds each output's loss to the totals.
+  // Computes the gradients, and adds each loss to the totals.
   void (*score)(void* self, const LossOperands& operands, LossTotals& totals) = nullptr;
-  // Queues that work on a GPU without waiting, and leaves the loss in device memory. It is null
-  // unless there is a single built-in loss.
-  void (*enqueue)(void* self, const LossOperands& operands, Score* result) = nullptr;
+  // Queues that work on a GPU without waiting, and leaves the loss in device memory. It returns the
+  // device's record of a bad index, if the loss keeps one. It is null for a `Losses`, and for a
+  // user's loss that has a `compute`.
+  const DeviceError* (*enqueue)(void* self, const LossOperands& operands, Score* result) = nullptr;
+  // Returns the address of the memory that `enqueue` works in. It may be null.
+  const void* (*memory)(const void* self) = nullptr;
   // Multiplies a gradient by a factor. It is null unless there are several losses.
   void (*scale)(const RawTensor& gradient, double factor) = nullptr;
   // This is true if a batch's loss is the sum of the losses of its parts.
   bool per_sample = true;
+  // This has a bit for each output that gets no gradient. If any is set, `replan` returns the plans
+  // of a model whose backward pass leaves those outputs out.
+  std::uint64_t ignored_outputs = 0;
+  std::shared_ptr<const PlanSet> (*replan)(const OpGraph& graph, std::uint64_t ignored) = nullptr;
+
+  bool has_gradient(std::size_t output) const {
+    return output >= 64 || (ignored_outputs >> output & 1U) == 0;
+  }
 };
+
+}  // namespace lamina::inline LAMINA_ISA::detail
+
+namespace lamina::inline LAMINA_ISA::detail {
 
 template <concepts::Scalar T>
 struct Rescale {
@@ -48345,53 +60903,83 @@ class LossSet {
 
   template <class Output, class Target>
   BoundLosses bind(List<Output> /*outputs*/, List<Target> /*targets*/) {
-    BoundLosses bound{this, &score_all<Output, Target>};
+    BoundLosses bound{this, &score<Output, Target>};
     if constexpr (Asynchronous<D> && ScoredOnDevice<L>) bound.enqueue = &enqueue<Output, Target>;
     bound.per_sample = is_per_sample<L>;
     return bound;
   }
 
-  // Applies the loss to one of the model's outputs.
+ private:
   template <class Output, class Target>
-  LossSum score(const LossOperands& operands, std::size_t output) {
-    const auto given = context<Output, Target>(operands, output);
+  static void score(void* self, const LossOperands& operands, LossTotals& totals) {
+    LossSet& set = *static_cast<LossSet*>(self);
+    const auto given = context<Output, Target>(operands);
     if constexpr (ScoredOnDevice<L>) {
-      return score_now(scorer_, given);
+      totals.add(operands.position, score_now(set.scorer_, given));
     } else {
       // A user's loss need not write the elements of the gradient that are zero.
-      Memory<D>::zero(operands.gradients[output].data, operands.gradients[output].bytes());
-      return loss_.compute(given);
+      Memory<D>::zero(operands.gradients[0].data, operands.gradients[0].bytes());
+      totals.add(operands.position, set.loss_.compute(given));
     }
   }
 
- private:
   template <class Output, class Target>
-  static void score_all(void* self, const LossOperands& operands, LossTotals& totals) {
-    totals.add(0, static_cast<LossSet*>(self)->template score<Output, Target>(operands, 0));
-  }
-
-  template <class Output, class Target>
-  static void enqueue(void* self, const LossOperands& operands, Score* result) {
+  static const DeviceError* enqueue(void* self, const LossOperands& operands, Score* result) {
     static_cast<LossSet*>(self)->scorer_.score(Queue<D>::current(),
-                                               context<Output, Target>(operands, 0), result);
+                                               context<Output, Target>(operands), result);
+    return nullptr;
   }
 
   template <class Output, class Target>
-  static LossContext<D, T, Output, Target> context(const LossOperands& operands,
-                                                   std::size_t output) {
+  static LossContext<D, T, Output, Target> context(const LossOperands& operands) {
     using Element = const typename Target::Element;
-    const Index samples = operands.predictions[output].rows;
+    const Index samples = operands.predictions[0].rows;
     Element* targets =
-        operands.targets[output].as<Element>() + operands.first_target * Target::Shape::size;
+        operands.targets[0].as<Element>() + operands.first_target * Target::Shape::size;
     return LossContext<D, T, Output, Target>{
-        View<Batched<Output>, D, const T>{operands.predictions[output].as<const T>(), samples},
+        View<Batched<Output>, D, const T>{operands.predictions[0].as<const T>(), samples},
         View<Batched<typename Target::Shape>, D, Element>{targets, samples},
-        View<Batched<Output>, D, T>{operands.gradients[output].as<T>(), samples}, operands.indices};
+        View<Batched<Output>, D, T>{operands.gradients[0].as<T>(), samples}, operands.indices};
   }
 
   Scorer<L, D, T> scorer_;
   L loss_;
   std::array<double, 1> factors_{1};
+};
+
+// This is false for a loss that takes no target, given the List of the model's outputs.
+template <class L, class Outputs>
+inline constexpr bool takes_target = true;
+template <class... L, class... Output>
+  requires(sizeof...(L) == sizeof...(Output))
+inline constexpr bool takes_target<Losses<L...>, List<Output...>> =
+    (takes_target<L, List<Output>> || ...);
+
+// Gives each of several losses its target. There is one for each loss, or else one for each loss
+// that takes one.
+template <class Loss, class Outputs, class Targets>
+struct TargetsByLoss;
+template <class... L, class... Output, class... Target>
+struct TargetsByLoss<Losses<L...>, List<Output...>, List<Target...>> {
+  static constexpr std::array<bool, sizeof...(L)> takes{takes_target<L, List<Output>>...};
+
+  // Returns how many targets come before that of this loss.
+  static constexpr std::size_t position(std::size_t loss) {
+    if (sizeof...(Target) == sizeof...(L)) return loss;
+    std::size_t count = 0;
+    for (std::size_t i = 0; i < loss; ++i) count += takes[i] ? 1U : 0U;
+    return count;
+  }
+
+  // Returns the List of the target of loss N, which may be empty.
+  template <std::size_t N>
+  static constexpr auto of() {
+    if constexpr (takes[N]) {
+      return List<std::tuple_element_t<position(N), std::tuple<Target...>>>{};
+    } else {
+      return List<>{};
+    }
+  }
 };
 
 // This is the set of a model with several outputs, which has one loss for each.
@@ -48403,20 +60991,44 @@ class LossSet<Losses<L...>, D, T> {
   const Losses<L...>& loss() const { return losses_; }
   std::span<const double> factors() const { return factors_; }
 
-  template <class... Output, class... Target>
-  BoundLosses bind(List<Output...> /*outputs*/, List<Target...> /*targets*/) {
-    const auto score_all = [](void* self, const LossOperands& operands, LossTotals& totals) {
-      const auto score_each = [&](LossSet<L, D, T>&... one) {
-        std::size_t output = 0;
-        ((totals.add(output, one.template score<Output, Target>(operands, output)), ++output), ...);
-      };
-      std::apply(score_each, static_cast<LossSet*>(self)->each_);
-    };
-    return BoundLosses{this, score_all, nullptr, &scale_gradient<D, T>,
-                       is_per_sample<Losses<L...>>};
+  template <class Outputs, class Targets>
+  BoundLosses bind(Outputs /*outputs*/, Targets /*targets*/) {
+    BoundLosses all{
+        .self = this, .score = &score<Outputs, Targets>, .scale = &scale_gradient<D, T>};
+    std::size_t output = 0;
+    for (const BoundLosses& one : bind_each<Targets>(Outputs{}, std::index_sequence_for<L...>{})) {
+      all.per_sample = all.per_sample && one.per_sample;
+      all.ignored_outputs |= one.ignored_outputs << output++;
+      if (one.replan != nullptr) all.replan = one.replan;
+    }
+    return all;
   }
 
  private:
+  static_assert(sizeof...(L) <= 64, "Losses takes 64 losses at most");
+
+  template <class Targets, class... Output, std::size_t... N>
+  std::array<BoundLosses, sizeof...(L)> bind_each(List<Output...> /*outputs*/,
+                                                  std::index_sequence<N...> /*losses*/) {
+    using Given = TargetsByLoss<Losses<L...>, List<Output...>, Targets>;
+    return std::array{std::get<N>(each_).bind(List<Output>{}, Given::template of<N>())...};
+  }
+
+  template <class Outputs, class Targets>
+  static void score(void* self, const LossOperands& operands, LossTotals& totals) {
+    using Given = TargetsByLoss<Losses<L...>, Outputs, Targets>;
+    const auto each = static_cast<LossSet*>(self)->template bind_each<Targets>(
+        Outputs{}, std::index_sequence_for<L...>{});
+    for (std::size_t i = 0; i < each.size(); ++i) {
+      LossOperands own = operands;
+      own.position = i;
+      own.predictions = operands.predictions.subspan(i, 1);
+      own.gradients = operands.gradients.subspan(i, 1);
+      own.targets = operands.targets.subspan(Given::position(i));
+      each[i].score(each[i].self, own, totals);
+    }
+  }
+
   template <std::size_t... N>
   LossSet(const Losses<L...>& losses, std::index_sequence<N...> /*outputs*/)
       : losses_(losses),
@@ -48432,22 +61044,60 @@ class LossSet<Losses<L...>, D, T> {
   std::array<double, sizeof...(L)> factors_;
 };
 
-template <concepts::Loss L>
-List<L> losses_in(const L&);
-template <class... L>
-List<L...> losses_in(const Losses<L...>&);
+constexpr auto needs_loss_for_each_output() {
+  return LAMINA_NEEDS(false, "Trainer needs one loss for each output; several go in Losses{...}");
+}
+constexpr auto needs_target_for_each_output() {
+  return LAMINA_NEEDS(false, "Trainer needs one target for each output; several go in a tuple");
+}
 
-template <concepts::Scalar T, class... L, class... Output, class... Target>
-constexpr auto check_losses(List<L...> /*losses*/, List<Output...> /*outputs*/,
-                            List<Target...> /*targets*/) {
-  if constexpr (sizeof...(L) != sizeof...(Output)) {
-    return with_error_types<List<L...>, List<Output...>>(
-        LAMINA_NEEDS(false, "Trainer needs one loss for each output; several go in Losses{...}"));
-  } else if constexpr (sizeof...(Target) != sizeof...(Output)) {
-    return with_error_types<List<Output...>, List<Target...>>(
-        LAMINA_NEEDS(false, "Trainer needs one target for each output; several go in a tuple"));
+// `check<T>(outputs, targets)` returns `Met` if a loss suits these Lists of fields.
+template <Objective L>
+struct LossCheck {
+  template <concepts::Scalar T, class... Output, class... Target>
+  static constexpr auto check(List<Output...> /*outputs*/, List<Target...> /*targets*/) {
+    if constexpr (sizeof...(Output) != 1) {
+      return with_error_types<List<L>, List<Output...>>(needs_loss_for_each_output());
+    } else if constexpr (sizeof...(Target) != 1) {
+      return with_error_types<List<Output...>, List<Target...>>(needs_target_for_each_output());
+    } else if constexpr (!(concepts::StaticShape<Output> && ...)) {
+      return with_error_types<L, Output...>(
+          LAMINA_NEEDS(false, "only a FunctionLoss takes an output of integers or booleans"));
+    } else {
+      return check_requirements<L, Output..., Untyped<Target, T>...>();
+    }
+  }
+};
+
+template <class... L>
+struct LossCheck<Losses<L...>> {
+  template <concepts::Scalar T, class... Output, class Targets>
+  static constexpr auto check(List<Output...> outputs, Targets /*targets*/) {
+    using Given = TargetsByLoss<Losses<L...>, List<Output...>, Targets>;
+    if constexpr (sizeof...(L) != sizeof...(Output)) {
+      return with_error_types<List<L...>, List<Output...>>(needs_loss_for_each_output());
+    } else if constexpr (Given::position(sizeof...(L)) != Targets::size) {
+      return with_error_types<List<Output...>, Targets>(needs_target_for_each_output());
+    } else {
+      return check_each<T, Given>(outputs, std::index_sequence_for<L...>{});
+    }
+  }
+
+  template <concepts::Scalar T, class Given, class... Output, std::size_t... N>
+  static constexpr auto check_each(List<Output...> /*outputs*/,
+                                   std::index_sequence<N...> /*losses*/) {
+    return (Met{} && ... &&
+            LossCheck<L>::template check<T>(List<Output>{}, Given::template of<N>()));
+  }
+};
+
+// Returns whether the loss L of the model M reads any target.
+template <concepts::Model M, Objective L>
+constexpr bool reads_targets() {
+  if constexpr (has_invalid_network<M>) {
+    return true;
   } else {
-    return (Met{} && ... && check_requirements<L, Output, Untyped<Target, T>>());
+    return takes_target<L, FieldsIn<typename M::Output>>;
   }
 }
 
@@ -48460,14 +61110,936 @@ constexpr auto check_batch() {
   } else {
     constexpr bool nearby = is_usable_on<Y, typename M::Device>;
     return check_input<M, X>() &&
-           check_losses<typename M::Scalar>(decltype(losses_in(std::declval<L>())){},
-                                            FieldsIn<typename M::Output>{}, SamplesOf<Y>{}) &&
+           LossCheck<L>::template check<typename M::Scalar>(FieldsIn<typename M::Output>{},
+                                                            SamplesOf<Y>{}) &&
            with_error_types<Y>(
                LAMINA_NEEDS(nearby, "Trainer needs targets on the model's device or on the CPU"));
   }
 }
 
 }  // namespace lamina::inline LAMINA_ISA::detail
+
+// ---- lamina/train/step/traced_loss.hpp ----
+
+// Runs the function of a `FunctionLoss`, once its types have been erased.
+//
+// The function's graph (loss_graph.hpp) is planned and run as a network is, and the gradients of
+// its inputs are the gradients of the loss. So the loss is no part of the model's plans.
+
+#include <array>
+#include <bit>
+#include <cstddef>
+#include <cstdint>
+#include <forward_list>
+#include <memory>
+#include <utility>
+#include <vector>
+
+// ---- lamina/train/step/loss_graph.hpp ----
+
+// Traces the function of a `FunctionLoss` into a graph of its own, whose inputs are the model's
+// outputs and then the targets. traced_loss.hpp plans and runs that graph.
+
+#include <array>
+#include <bit>
+#include <cstddef>
+#include <span>
+#include <vector>
+
+namespace lamina::inline LAMINA_ISA::detail {
+
+// A user's function, with the types of its arguments erased.
+struct LossFunction {
+  const void* function = nullptr;
+  // Calls the function with a traced value for each of the `inputs`, and returns its result.
+  trace::Handle (*call)(const void* function, const trace::Handle* inputs) = nullptr;
+  std::span<const ValueType> inputs{};
+  // This many of the inputs are outputs of the model.
+  std::size_t predictions = 0;
+  // If the inputs are logits and their labels, this is the axis of the classes. Otherwise it is 0.
+  int class_axis = 0;
+};
+
+namespace trace {
+
+// Returns a matrix that has a row for each sample, and the same mean as x. If the elements of x
+// cannot be divided among the samples, each row is just that mean.
+LAMINA_LAZY Term rows_of_samples(Term x) {
+  const SymInt size = product(x.extents());
+  if (size.linear == 0 || size != SymInt{0, size.linear, 0}) {
+    return expand(reshape(mean(x, all_axes(x.rank())), {1, 1}), {SymInt::batch(), 1});
+  }
+  const int batch_axis = std::countr_zero(batch_axes(x.extents()));
+  return reshape(transpose(x, 0, batch_axis), {SymInt::batch(), size.linear});
+}
+
+// Returns two terms that are 1 for each label that is predicted correctly, and for each label that
+// counts. One that is not a class does not count, since a loss must have ignored it.
+LAMINA_LAZY std::array<Term, 2> count_hits(Term logits, Term labels, int axis) {
+  const Term best = reshape(reduce(ReductionOp::argmax, logits, only_axis(axis)), labels.extents());
+  const auto classes = static_cast<double>(logits.extent(axis).constant);
+  return {cast(equal(best, labels), ElementType::real),
+          cast(both(labels >= 0, labels < classes), ElementType::real)};
+}
+
+// Traces a loss. The graph's output is the matrix of losses. In evaluation mode, the two results of
+// `count_hits` follow it if the loss is a classifier's.
+LAMINA_LAZY void write_loss(OpGraphWriter& writer, const LossFunction& loss,
+                            const TraceBackend& backend) {
+  static constexpr LayerInfo marker{.name = "FunctionLoss",
+                                    .output = {},
+                                    .parameters = {},
+                                    .traits = {.kind = Kind::identity},
+                                    .built_in = true,
+                                    .origin = NodeOrigin::traced_layer};
+  OpGraph& graph = writer.graph();
+  for (const ValueType& input : loss.inputs) push_back(graph.inputs, input);
+  const Tracer::Scope scope{writer, backend};
+  Tracer& tracer = Tracer::current("FunctionLoss");
+  std::vector<Handle> inputs;
+  for (std::size_t i = 0; i < loss.inputs.size(); ++i) {
+    const Term input = tracer.term_at(i);
+    push_back(inputs, tracer.handle_of(i < loss.predictions ? input : detach(input)));
+  }
+  const Handle result = loss.call(loss.function, inputs.data());
+  if (!graph.directory.entries.empty()) {
+    fail(
+        "a FunctionLoss cannot have parameters or buffers, since a trainer updates and saves only ",
+        "the model's. Move \"", graph.directory.entries[0].name,
+        "\" into the model's forward, and return what the loss needs as an output");
+  }
+  std::vector<std::size_t> outputs;
+  push_back(outputs, rows_of_samples(Tracer::current("FunctionLoss").term_of(result)).id);
+  if (loss.class_axis > 0) {
+    for (const Term count : count_hits(tracer.term_at(0), tracer.term_at(1), loss.class_axis)) {
+      push_back(outputs, count.id);
+    }
+  }
+  scope.finish(marker, {}, outputs);
+  writer.finish(outputs);
+  while (graph.outputs.size() > 1) graph.outputs.pop_back();
+}
+
+}  // namespace trace
+}  // namespace lamina::inline LAMINA_ISA::detail
+
+namespace lamina::inline LAMINA_ISA::detail {
+
+// Plans a model again without the gradients of some outputs. Throws if that leaves none.
+LAMINA_LAZY std::shared_ptr<const PlanSet> plans_ignoring(const OpGraph& original,
+                                                          std::uint64_t outputs) {
+  OpGraph graph = original;
+  graph.ignored_outputs |= outputs;
+  if (to_size(std::popcount(graph.ignored_outputs)) == graph.outputs.size()) {
+    fail("the loss has no gradient with respect to any of the model's outputs, so it cannot train");
+  }
+  return make_plan_set(std::move(graph));
+}
+
+// These are the kernels that add up a traced loss. The second also writes the sum's gradient.
+struct LossElement {
+  template <Lanes V>
+  LAMINA_HOST_DEVICE V operator()(V loss) const {
+    return loss;
+  }
+};
+template <concepts::Scalar T>
+struct LossElementAndGradient {
+  template <Lanes V>
+  LAMINA_HOST_DEVICE V operator()(V& gradient, V loss) const {
+    gradient = V(T{1});
+    return loss;
+  }
+};
+
+// Holds the plans of one loss function for one type of targets, and the memory that they run in.
+template <concepts::Device D, concepts::Scalar T>
+class TracedLoss {
+ public:
+  // Traces and plans the function. Throws if it has parameters, or if a function in it throws.
+  explicit TracedLoss(const LossFunction& loss);
+  TracedLoss(const TracedLoss&) = delete;
+  TracedLoss& operator=(const TracedLoss&) = delete;
+  ~TracedLoss() = default;
+
+  const BoundLosses& bound() const { return bound_; }
+
+ private:
+  static OpGraph graph_of(const LossFunction& loss) {
+    return build_graph_with([&](OpGraphWriter& writer) {
+      writer.start(dtype_of<T>, InsertedOps<D, T>::transpose, {});
+      writer.allow_branches(InsertedOps<D, T>::add);
+      trace::write_loss(writer, loss, trace::TraceKernels<D, T>::backend);
+    });
+  }
+
+  static void score(void* self, const LossOperands& operands, LossTotals& totals) {
+    totals.add(operands.position, static_cast<TracedLoss*>(self)->compute(operands));
+  }
+
+  static const DeviceError* enqueue(void* self, const LossOperands& operands, Score* result) {
+    auto& loss = *static_cast<TracedLoss*>(self);
+    loss.train(operands, result);
+    return loss.executor_.device_error();
+  }
+
+  static const void* memory(const void* self) {
+    return static_cast<const TracedLoss*>(self)->executor_.memory();
+  }
+
+  LossSum compute(const LossOperands& operands) {
+    const Index samples = operands.predictions[0].rows;
+    if (operands.use == LossUse::weight) {
+      return LossSum{.weight = static_cast<double>(samples * row_size(graph_.outputs[0]))};
+    }
+    const LossSum total =
+        operands.use == LossUse::training ? train_now(operands) : evaluate(operands);
+    executor_.check(SampleIds{operands.indices});
+    return total;
+  }
+
+  LossSum train_now(const LossOperands& operands) {
+    const auto sum =
+        Queue<D>::template fetch<Score>([&](Score* result) { train(operands, result); });
+    return LossSum{.sum = sum.loss, .weight = sum.weight};
+  }
+
+  // Queues both passes, and leaves the sum of the losses in `*result`.
+  void train(const LossOperands& operands, Score* result) {
+    const Plan& plan = plans_->input_gradients;
+    const PassState pass = forward(plan, operands);
+    Summation<D>::sum_of(Queue<D>::current(),
+                         operands.predictions[0].rows * row_size(graph_.outputs[0]),
+                         LossElementAndGradient<T>{}, result,
+                         static_cast<T*>(executor_.address(plan.output_gradients[0])),
+                         static_cast<const T*>(executor_.address(plan.outputs[0])));
+    executor_.backward(plan, pass);
+    for (std::size_t i = 0; i < operands.gradients.size(); ++i) {
+      const RawTensor& to = operands.gradients[i];
+      if (plan.input_gradients[i] != no_slot) {
+        Memory<D>::copy(to.data, executor_.address(plan.input_gradients[i]), to.bytes());
+      } else if (bound_.has_gradient(i)) {
+        Memory<D>::zero(to.data, to.bytes());
+      }
+    }
+  }
+
+  // Returns the loss in evaluation mode, and a classifier's counts.
+  LossSum evaluate(const LossOperands& operands) {
+    const Plan& plan = plans_->inference;
+    forward(plan, operands);
+    std::array<Score, 3> sums{};
+    for (std::size_t i = 0; i < plan.outputs.size(); ++i) {
+      const Index count = operands.predictions[0].rows * row_size(graph_.inference_outputs[i]);
+      sums[i] = Queue<D>::template fetch<Score>([&](Score* result) {
+        Summation<D>::sum_of(Queue<D>::current(), count, LossElement{}, result,
+                             static_cast<const T*>(executor_.address(plan.outputs[i])));
+      });
+    }
+    return LossSum{sums[0].loss, sums[0].weight, sums[1].loss, sums[2].loss};
+  }
+
+  // Runs a plan forward, and returns the state that its backward pass needs.
+  PassState forward(const Plan& plan, const LossOperands& operands) {
+    const std::size_t predictions = operands.predictions.size();
+    for (std::size_t i = 0; i < inputs_.size(); ++i) {
+      inputs_[i] = i < predictions ? operands.predictions[i].data
+                                   : operands.targets[i - predictions].row(operands.first_target);
+    }
+    // Every graph numbers its random streams from the same start, so each loss has its own seed.
+    PassState pass{.random = operands.random};
+    pass.random.seed.value ^= 0x9E3779B97F4A7C15U * (operands.position + 1);
+    executor_.prepare(plan, operands.predictions[0].rows, Queue<D>::current());
+    executor_.bind(plan, inputs_);
+    executor_.forward(plan, pass);
+    return pass;
+  }
+
+  Index row_size(std::size_t value) const { return graph_.type_of(value).size; }
+
+  std::shared_ptr<const PlanSet> plans_;
+  const OpGraph& graph_ = plans_->graph;
+  Executor<D> executor_;
+  std::vector<void*> inputs_;
+  BoundLosses bound_;
+};
+
+template <concepts::Device D, concepts::Scalar T>
+TracedLoss<D, T>::TracedLoss(const LossFunction& loss)
+    : plans_(make_plan_set(graph_of(loss))),
+      inputs_(vector_of<void*>(loss.inputs.size())),
+      bound_{.self = this, .score = &score, .replan = &plans_ignoring<>} {
+  const Plan& training = plans_->input_gradients;
+  bound_.per_sample = training.mixes_samples.empty() && plans_->inference.mixes_samples.empty();
+  for (std::size_t i = 0; i < loss.predictions && i < 64; ++i) {
+    if (training.input_gradients[i] == no_slot) bound_.ignored_outputs |= std::uint64_t{1} << i;
+  }
+  if constexpr (Asynchronous<D>) {
+    // A user's layer may allocate or wait, which the capture of a CUDA graph does not allow.
+    for (const OpNode& node : graph_.nodes) {
+      if (!node.layer->built_in) return;
+    }
+    bound_.enqueue = &enqueue;
+    bound_.memory = &memory;
+  }
+}
+
+// Holds a function's trace for each type of targets that it has been given.
+template <concepts::Device D, concepts::Scalar T>
+class LossTraces {
+ public:
+  // Traces the function, unless that has been done for the same array of `inputs`.
+  BoundLosses bind(const LossFunction& loss);
+
+ private:
+  struct Trace {
+    const ValueType* inputs;
+    TracedLoss<D, T> loss;
+
+    explicit Trace(const LossFunction& function) : inputs(function.inputs.data()), loss(function) {}
+  };
+
+  std::forward_list<Trace> traces_;
+};
+
+// This is defined outside its class, so that lamina::precompiled can supply it.
+template <concepts::Device D, concepts::Scalar T>
+BoundLosses LossTraces<D, T>::bind(const LossFunction& loss) {
+  for (const Trace& trace : traces_) {
+    if (trace.inputs == loss.inputs.data()) return trace.loss.bound();
+  }
+  return traces_.emplace_front(loss).loss.bound();
+}
+
+}  // namespace lamina::inline LAMINA_ISA::detail
+
+namespace lamina::inline LAMINA_ISA::detail {
+
+// This is an argument of a loss function: the traced value of one field, or a tuple for several.
+template <class Target, class Fields, class = std::make_index_sequence<Fields::size>>
+struct LossArgument;
+template <class Target, Field First, Field... Rest, std::size_t... I>
+struct LossArgument<Target, List<First, Rest...>, std::index_sequence<0, I...>> {
+  using Type = Packed<TracedField<First, Target>, TracedField<Rest, Target>...>;
+
+  static Type from(const trace::Handle* handles) {
+    return Type{trace::Handles::make<TracedField<First, Target>>(handles[0]),
+                trace::Handles::make<TracedField<Rest, Target>>(handles[I])...};
+  }
+};
+
+template <class Fields>
+using ShapesIn = typename LossArgument<ShapesOnly, Fields>::Type;
+
+// Calls a loss function, which may take its arguments by value or by reference.
+template <class Target, class Outputs, class Targets, class F>
+auto call_loss(const F& function, const trace::Handle* inputs) {
+  auto outputs = LossArgument<Target, Outputs>::from(inputs);
+  if constexpr (Targets::size == 0) {
+    return function(outputs);
+  } else {
+    auto targets = LossArgument<Target, Targets>::from(inputs + Outputs::size);
+    return function(outputs, targets);
+  }
+}
+
+// This function is never defined. A loss function that returns a `double` has usually called one
+// such as `std::sin(x)`, which has been reported already. If it has not, the program fails to link.
+trace::Handle function_loss_needs_to_return_a_traced_value();
+
+constexpr auto needs_other_arguments() {
+  return LAMINA_NEEDS(false,
+                      "FunctionLoss needs a function of (auto outputs, auto target) or of (auto "
+                      "outputs) that is not mutable; several outputs or targets come as one tuple");
+}
+constexpr auto needs_a_target() {
+  return LAMINA_NEEDS(false,
+                      "this FunctionLoss takes a target, but the batch or data set has none");
+}
+constexpr auto needs_no_target() {
+  return LAMINA_NEEDS(false, "this FunctionLoss takes no target, so call step(x) without one");
+}
+constexpr auto returns_no_loss() {
+  return LAMINA_NEEDS(false,
+                      "FunctionLoss needs a function that returns one traced value of real "
+                      "numbers; convert integers or booleans with cast<float>");
+}
+
+// Checks the result of a function that takes an argument for each of these Lists of fields.
+template <class F, class... Fields>
+constexpr auto check_loss_result() {
+  using R = std::remove_cvref_t<std::invoke_result_t<const F&, ShapesIn<Fields>&...>>;
+  constexpr bool is_real =
+      requires { requires trace::Value<R> && trace::signature_of<R>.is_real(); };
+  if constexpr (is_real || ComesFromMistake<R>) {
+    return Met{};
+  } else {
+    return with_error_types<R>(returns_no_loss());
+  }
+}
+
+template <class F, class Outputs>
+inline constexpr bool takes_target<FunctionLoss<F>, Outputs> =
+    !std::is_invocable_v<const F&, ShapesIn<Outputs>&>;
+
+template <class F>
+struct LossCheck<FunctionLoss<F>> {
+  template <concepts::Scalar T, class Outputs, class... Target>
+  static constexpr auto check(Outputs /*outputs*/, List<Target...> /*targets*/) {
+    using Targets = List<Target...>;
+    constexpr bool any_fixed = (FixedPoint<typename Target::Element> || ...);
+    if constexpr (!takes_target<FunctionLoss<F>, Outputs>) {
+      if constexpr (Targets::size == 0) {
+        return check_loss_result<F, Outputs>();
+      } else {
+        return needs_no_target();
+      }
+    } else if constexpr (Targets::size == 0) {
+      return needs_a_target();
+    } else if constexpr (any_fixed) {
+      return LAMINA_NEEDS(false, "FunctionLoss does not take targets of Fixed; cast them to float");
+    } else if constexpr (std::is_invocable_v<const F&, ShapesIn<Outputs>&, ShapesIn<Targets>&>) {
+      return check_loss_result<F, Outputs, Targets>();
+    } else {
+      return needs_other_arguments();
+    }
+  }
+};
+
+// Returns the axis of a batch of logits that holds the classes, which is the one that the labels
+// lack. It is 0 if these are not logits and labels, or if several axes would fit.
+template <class Outputs, class Targets>
+constexpr int class_axis_between(Outputs /*outputs*/, Targets /*targets*/) {
+  return 0;
+}
+template <concepts::StaticShape Logits, concepts::StaticShape Labels>
+  requires(Logits::rank == Labels::rank + 1)
+constexpr int class_axis_between(List<Logits> /*outputs*/,
+                                 List<Of<std::int64_t, Labels>> /*targets*/) {
+  int found = 0;
+  for (std::size_t axis = 0; axis < Logits::extents.size(); ++axis) {
+    bool fits = Logits::extents[axis] > 1;
+    for (std::size_t i = 0; i != Labels::extents.size(); ++i) {
+      fits = fits && Labels::extents[i] == Logits::extents[i < axis ? i : i + 1];
+    }
+    if (fits && found > 0) return 0;
+    if (fits) found = static_cast<int>(axis) + 1;
+  }
+  return found;
+}
+
+template <class F, concepts::Device D, concepts::Scalar T>
+class LossSet<FunctionLoss<F>, D, T> {
+ public:
+  explicit LossSet(const FunctionLoss<F>& loss) : loss_(loss) {}
+
+  const FunctionLoss<F>& loss() const { return loss_; }
+  std::span<const double> factors() const { return factors_; }
+
+  // The first call for each type of targets traces the function.
+  template <class... Output, class... Target>
+  BoundLosses bind(List<Output...> outputs, List<Target...> targets) {
+    static constexpr std::array inputs{value_type<Output, T>..., value_type<Target, T>...};
+    return traces_.bind(LossFunction{&loss_.function, &call<List<Output...>, List<Target...>>,
+                                     inputs, sizeof...(Output),
+                                     class_axis_between(outputs, targets)});
+  }
+
+ private:
+  template <class Outputs, class Targets>
+  static trace::Handle call(const void* function, const trace::Handle* inputs) {
+    [[maybe_unused]] const auto result =
+        call_loss<On<D, T>, Outputs, Targets>(*static_cast<const F*>(function), inputs);
+    if constexpr (std::same_as<decltype(result), const double>) {
+      return function_loss_needs_to_return_a_traced_value();
+    } else {
+      return trace::Handles::of(result);
+    }
+  }
+
+  FunctionLoss<F> loss_;
+  LossTraces<D, T> traces_;
+  std::array<double, 1> factors_{1};
+};
+
+}  // namespace lamina::inline LAMINA_ISA::detail
+
+// ---- lamina/train/trainer_state.hpp ----
+
+// Defines the part of a `Trainer` that does not depend on the types of its network, loss and
+// optimiser.
+
+#include <memory>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+// ---- lamina/data/batch_uploader.hpp ----
+
+// Brings each batch to the device that the model is on.
+
+#include <array>
+#include <cstddef>
+#include <vector>
+
+namespace lamina::inline LAMINA_ISA::detail {
+
+// `upload` returns the batch on the device D, and the result is valid until the next call. This is
+// the CPU's version, which has nothing to copy.
+template <concepts::Device D>
+class BatchUploader {
+ public:
+  RawBatch upload(const RawBatch& batch) const { return batch; }
+};
+
+// A GPU's version is double-buffered, so one batch is uploaded while the device works on the one
+// before it. Tensors that are on the device already stay where they are.
+template <concepts::Device D>
+  requires Asynchronous<D>
+class BatchUploader<D> {
+  using Time = Timeline<D>;
+
+  struct StagingBuffer {
+    Storage<typename Time::Host> host;
+    Storage<D> device;
+    // This event follows the copy, after which `host` may be overwritten.
+    typename Time::Event sent;
+    // This event follows the work on the batch, after which `device` may be overwritten.
+    typename Time::Event free;
+  };
+
+ public:
+  RawBatch upload(const RawBatch& batch) {
+    tensors_.assign(batch.inputs.begin(), batch.inputs.end());
+    tensors_.insert(tensors_.end(), batch.targets.begin(), batch.targets.end());
+    std::size_t bytes = 0;
+    for (const RawTensor& tensor : tensors_) bytes += tensor.on_host ? aligned(tensor.bytes()) : 0;
+    if (bytes == 0) return batch;
+
+    StagingBuffer& buffer = next_buffer(bytes);
+    std::size_t offset = 0;
+    for (RawTensor& tensor : tensors_) {
+      if (!tensor.on_host) continue;
+      Memory<Cpu>::copy(buffer.host.data() + offset, tensor.data, tensor.bytes());
+      tensor.data = buffer.device.data() + offset;
+      tensor.on_host = false;
+      offset += aligned(tensor.bytes());
+    }
+    Time::send_ahead(buffer.device.data(), buffer.host.data(), bytes, buffer.free, buffer.sent);
+    const RawTensors all{tensors_};
+    return RawBatch{all.first(batch.inputs.size()), all.last(batch.targets.size())};
+  }
+
+ private:
+  StagingBuffer& next_buffer(std::size_t bytes) {
+    // All the work on the previous batch has been queued by the time that the next one arrives.
+    buffers_[current_].free.record();
+    current_ = 1 - current_;
+    StagingBuffer& buffer = buffers_[current_];
+    buffer.sent.wait();
+    buffer.host.reserve(bytes);
+    buffer.device.reserve(bytes);
+    return buffer;
+  }
+
+  std::array<StagingBuffer, 2> buffers_;
+  std::size_t current_ = 0;
+  std::vector<RawTensor> tensors_;
+};
+
+}  // namespace lamina::inline LAMINA_ISA::detail
+
+// ---- lamina/train/callbacks/log_history.hpp ----
+
+// Decides whether an existing log belongs to the run that is about to write to it. `CsvLog` and
+// `TensorBoard` share this code. A run that resumes from a checkpoint should continue its own log,
+// but must never truncate or extend another run's, which it moves aside instead.
+//
+// There are two tests, since neither is enough alone:
+// - Two runs can log the same numbers. Each log therefore has a "tag", which identifies the
+//   checkpoint folder of the call of `fit` that last wrote to it.
+// - Two runs can use the same checkpoint folder, one after the other. The losses in the log must
+//   therefore also agree with those in the checkpoint.
+
+#include <cstdint>
+#include <filesystem>
+#include <map>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <system_error>
+
+// ---- lamina/io/file/numbered_path.hpp ----
+
+// Moves a file aside instead of overwriting it: log.csv becomes log.1.csv, or log.2.csv if that
+// name is taken, and so on.
+
+#include <filesystem>
+#include <system_error>
+
+namespace lamina::inline LAMINA_ISA::detail {
+
+// Returns the path with a number before its extension.
+LAMINA_LAZY std::filesystem::path numbered(const std::filesystem::path& path, int number) {
+  std::filesystem::path other = path.parent_path() / path.stem();
+  other += text('.', number);
+  other += path.extension();
+  return other;
+}
+
+// Returns the smallest number from 1 whose numbered path does not exist.
+LAMINA_LAZY int free_number(const std::filesystem::path& path) {
+  std::error_code ignored;
+  int number = 1;
+  while (
+      std::filesystem::exists(std::filesystem::symlink_status(numbered(path, number), ignored))) {
+    ++number;
+  }
+  return number;
+}
+
+// Renames a file, and throws if that fails.
+LAMINA_LAZY void move_aside(const std::filesystem::path& from, const std::filesystem::path& to) {
+  if (const std::error_code error = replace_file(from, to)) {
+    fail(path_text(from), ": cannot move it to ", path_text(to), ": ", error.message());
+  }
+}
+
+// Renames a file to its first free numbered path.
+LAMINA_LAZY void move_aside(const std::filesystem::path& path) {
+  move_aside(path, numbered(path, free_number(path)));
+}
+
+}  // namespace lamina::inline LAMINA_ISA::detail
+
+namespace lamina::inline LAMINA_ISA::detail {
+
+// A loss that a checkpoint holds, with the step at which its run may have logged it. A step of 0
+// means that there is no such loss.
+struct KnownLoss {
+  Index step = 0;
+  double value = 0;
+};
+
+// Describes the checkpoint from which a run has resumed.
+struct ResumePoint {
+  // This is the folder of the checkpoints.
+  std::filesystem::path checkpoints;
+  // This is the loss of the last batch before the checkpoint.
+  KnownLoss batch{};
+  // These are the training and validation losses of the last epoch that ended.
+  KnownLoss train{};
+  KnownLoss validation{};
+};
+
+// What a trainer remembers about its logs from one call of `fit` to the next, so that a later call
+// can append to them.
+struct LogHistory {
+  // Describes a log as the trainer left it, so that a change by anyone else is noticed. Only
+  // `TensorBoard` sets `file`, and only `CsvLog` sets `last_row`.
+  struct Log {
+    std::filesystem::path file;
+    std::uintmax_t bytes = 0;
+    std::string last_row{};
+  };
+
+  // This is the checkpoint folder of the current call of `fit`. It is empty if that call has no
+  // `Checkpoint`.
+  std::filesystem::path checkpoints{};
+  // This is where the trainer last resumed, if it ever has.
+  std::optional<ResumePoint> resumed{};
+  // These are the logs that the trainer has written since it last resumed, by their resolved paths.
+  std::map<std::string, Log> logs{};
+};
+
+// Says whether a log has the same losses as a `ResumePoint`. The answer is `unknown` if the log has
+// no loss for any of those steps.
+enum class Agreement : std::uint8_t { unknown, same, different };
+
+// Updates `agreement` with the comparison of one more loss. A single mismatch is final.
+constexpr void add_evidence(Agreement& agreement, bool is_same) {
+  if (agreement != Agreement::different)
+    agreement = is_same ? Agreement::same : Agreement::different;
+}
+
+// Returns a folder's absolute path with symbolic links resolved. The folder need not exist.
+inline std::filesystem::path resolved(const std::filesystem::path& folder) {
+  std::error_code ignored;
+  return std::filesystem::weakly_canonical(std::filesystem::absolute(folder / ".", ignored),
+                                           ignored);
+}
+
+inline constexpr std::string_view tag_without_checkpoints = "00000000";
+
+// Returns the tag for a log in `log_folder`, which is a checksum of the path from there to the
+// checkpoint folder. The path is relative so that the two folders can be moved together.
+inline std::string tag_for(const std::filesystem::path& checkpoints,
+                           const std::filesystem::path& log_folder) {
+  if (checkpoints.empty()) return std::string{tag_without_checkpoints};
+  const std::filesystem::path from = resolved(checkpoints);
+  const std::filesystem::path relative = from.lexically_relative(resolved(log_folder));
+  const std::u8string name = ((relative.empty() ? from : relative) / "").generic_u8string();
+  return checksum_text(crc32c(name.data(), name.size()));
+}
+
+// What a resumed run does with the log that it finds.
+struct LogChoice {
+  // This is true if the log is the run's own, so that it is continued in place and not moved aside.
+  bool is_own = false;
+  // If the log is not the run's own, this is the path of a log to copy as the start of the new one.
+  // If the path is empty, the new log starts with no entries.
+  std::filesystem::path source{};
+};
+
+// Decides what a resumed run does with the file or folder `log`, and changes nothing on disk. `tag`
+// is the log's tag, or empty if it has none, and `own_tag` is the tag that this run's log would
+// have. `agreement_of` compares a log's losses with the checkpoint's.
+//
+// Logs that were moved aside have numbered forms of `base_path`, such as log.1.csv. Unless the
+// result is `is_own`, the caller must move `log` to the next free number, to which `source` may
+// refer.
+inline LogChoice choose_log(const std::filesystem::path& log, std::string_view tag,
+                            std::string_view own_tag, const std::filesystem::path& base_path,
+                            const ResumePoint& resume_point,
+                            Agreement (*agreement_of)(const std::filesystem::path&,
+                                                      const ResumePoint&)) {
+  const Agreement agreement = agreement_of(log, resume_point);
+  // Before the first epoch ends, a log that is written only every so many steps may have no loss to
+  // compare.
+  const bool losses_fit = agreement == Agreement::same ||
+                          (agreement == Agreement::unknown && resume_point.train.step == 0);
+  if (losses_fit && tag == own_tag) return {.is_own = true};
+  // Another run may have moved this run's log aside, so those logs are searched, newest first.
+  const int next = free_number(base_path);
+  for (int number = next - 1; number > 0; --number) {
+    const std::filesystem::path older = numbered(base_path, number);
+    if (agreement_of(older, resume_point) == Agreement::same) return {.source = older};
+  }
+  // A log without a tag was written by a release that had no tags, or was copied without its tag.
+  if (losses_fit && tag.empty()) return {.is_own = true};
+  // A log with the right losses but another tag may be another run's, so it is copied and not
+  // truncated.
+  return {.source =
+              agreement == Agreement::same ? numbered(base_path, next) : std::filesystem::path{}};
+}
+
+}  // namespace lamina::inline LAMINA_ISA::detail
+
+// ---- lamina/train/step/stepper.hpp ----
+
+// Runs one training step: the forward pass, the loss, the backward pass and the update.
+//
+// A trainer has one of three steppers. This is the general one, and the base of the other two.
+// `WholeBatchStepper` is for a loss that may have to see a whole batch at once, and
+// `CudaGraphStepper` replays a step as a CUDA graph.
+
+#include <cstddef>
+#include <cstdint>
+#include <exception>
+#include <memory>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+// ---- lamina/distributed/policy.hpp ----
+
+// Defines how a trainer shares its work with other processes, which are called ranks.
+//
+// A policy, such as `MpiAverage`, is the value that a user passes to `Trainer`. From it the trainer
+// makes a link, which is the object that communicates. This contract is internal: a link depends on
+// the plan, on the order in which gradients are finished and on the layout of the buffers, so
+// making it public would freeze the planner.
+//
+// All ranks must make the same calls on their links, in the same order. A rank that fails therefore
+// cannot simply throw, which would leave the others waiting. It keeps the exception in a
+// `FirstError`, skips its own work, and passes the exception to the next call that takes one. That
+// call throws on all ranks.
+
+#include <concepts>
+#include <cstddef>
+#include <exception>
+#include <memory>
+#include <span>
+#include <string>
+#include <string_view>
+#include <utility>
+
+// ---- lamina/model/reference.hpp ----
+
+// Defines how a `Trainer` or an `Updater` refers to its model.
+
+namespace lamina::inline LAMINA_ISA::detail {
+
+// A reference that follows a model when it is moved. It holds a shared cell with the model's
+// address, which the model's moves and its destructor keep up to date.
+template <concepts::Device D, concepts::Scalar T>
+class ModelRef {
+ public:
+  explicit ModelRef(ModelCore<D, T>& model)
+      : model_(model, model.state.trackable,
+               "the model was destroyed, or another trainer's model was moved over it") {}
+
+  // Throws if the model has been destroyed, or was assigned one that had been moved from.
+  ModelCore<D, T>& operator*() const {
+    ModelCore<D, T>& model = *model_;
+    model.plans();
+    return model;
+  }
+  ModelCore<D, T>* operator->() const { return &**this; }
+
+ private:
+  TrackedRef<ModelCore<D, T>> model_;
+};
+
+}  // namespace lamina::inline LAMINA_ISA::detail
+
+namespace lamina::inline LAMINA_ISA {
+
+/// The default policy of a `Trainer`, which trains in this process alone.
+struct SingleProcess {};
+
+namespace detail {
+
+// Describes one rank's call of `Trainer::step`.
+struct LocalStep {
+  Index samples = 0;
+  Index micro_batches = 1;
+  double lr = 0;
+  // This is the number of updates that the trainer has made so far.
+  Index updates = 0;
+};
+
+// Says where one rank's samples are in the batch of all ranks.
+struct ShardPosition {
+  Index first_sample = 0;
+  Index all_samples = 0;
+};
+
+// The interface of a link. The functions here implement it for a process that works alone, and the
+// links in distributed/mpi/ override them.
+template <concepts::Device D>
+class Link {
+ public:
+  Link() = default;
+  template <concepts::Scalar T>
+  Link(SingleProcess /*policy*/, const ModelRef<D, T>& /*model*/) {}
+  Link(const Link&) = delete;
+  Link& operator=(const Link&) = delete;
+  virtual ~Link() = default;
+
+  virtual int rank() const { return 0; }
+  virtual int size() const { return 1; }
+
+  // Throws unless all ranks pass the same text.
+  virtual void require_same(const std::string& /*lines*/) {}
+
+  // Throws unless all ranks have the same network and pass the same text. It then gives every rank
+  // the state of rank 0's model.
+  virtual void align(std::string_view /*settings*/) {}
+
+  // Gives every rank's model the names of columns and classes that rank 0's has.
+  virtual void broadcast_names() {}
+
+  // These replace their argument with rank 0's.
+  virtual void broadcast(std::string& /*words*/) {}
+  virtual void broadcast(std::span<std::byte> /*bytes*/) {}
+
+  // All-reduces the values in place. If any rank passes an error, it throws on all ranks.
+  LAMINA_NOINLINE virtual void sum(std::span<double> /*values*/, const std::exception_ptr& error) {
+    if (error) std::rethrow_exception(error);
+  }
+
+  // Returns the link among the ranks that share one batch. The functions below are called on that
+  // link. Under a parameter server each worker runs whole batches, so it is a local one.
+  virtual Link& step_link() { return *this; }
+
+  // Begins a user's call of `Trainer::step`, and throws as `sum` does. If any rank's model was
+  // changed from outside the trainer, it aligns the models again.
+  virtual ShardPosition open_step(const LocalStep& step, const std::exception_ptr& error) {
+    sum({}, error);
+    return ShardPosition{0, step.samples};
+  }
+
+  // Begins the passes over one micro-batch. The backward pass of the `last` one completes the
+  // gradients. The passes run the training plan of `plans`, which may not be the model's own.
+  virtual ShardContext open_pass(const std::shared_ptr<const PlanSet>& /*plans*/, bool /*last*/) {
+    return {};
+  }
+
+  // These follow a micro-batch's forward pass and its backward pass. They take part in any
+  // collectives that a pass did not reach, because it was empty or threw. `backward` is false if no
+  // backward pass was due.
+  virtual void close_forward() {}
+  virtual void close_pass(Index /*samples*/, bool /*backward*/) {}
+
+  // Combines the first `bytes` of every rank's memory. Each byte is zero on all ranks but one.
+  virtual void merge(Storage<D>& /*memory*/, std::size_t /*bytes*/) {}
+
+  // Ends a step. It acts as `sum` on the loss's totals, and also makes the ranks' buffers equal.
+  virtual void close_step(Index /*samples*/, Storage<D>& /*buffers_before*/,
+                          std::span<double> totals, const std::exception_ptr& error) {
+    sum(totals, error);
+  }
+};
+
+// Each policy specialises this with the `Type` of its link for the model M. That derives from
+// `Link`, and is constructed from the policy and a `ModelRef`.
+template <class P, class M>
+struct LinkOf {};
+
+template <class M>
+struct LinkOf<SingleProcess, M> {
+  using Type = Link<typename M::Device>;
+};
+
+template <class P, class M>
+concept Distribution = concepts::Model<M> && requires { typename LinkOf<P, M>::Type; };
+
+// A parameter server's link assigns the batches of an epoch itself.
+template <class L>
+concept Serves = L::serves;
+
+// Holds the first exception of some work, until the other ranks can be told of it.
+class FirstError {
+ public:
+  FirstError() = default;
+  explicit FirstError(std::exception_ptr error) : error_(std::move(error)) {}
+
+  // Runs `work` and keeps what it throws. It does nothing if there is an error already.
+  void try_run(const auto& work) {
+    try {
+      if (!error_) work();
+    } catch (...) {
+      error_ = std::current_exception();
+    }
+  }
+
+  // Gives every rank an error if any has one, without throwing it yet.
+  template <concepts::Device D>
+  void share(Link<D>& link) {
+    try {
+      link.sum({}, error_);
+    } catch (...) {
+      error_ = std::current_exception();
+    }
+  }
+
+  const std::exception_ptr& get() const { return error_; }
+
+ private:
+  std::exception_ptr error_;
+};
+
+}  // namespace detail
+}  // namespace lamina::inline LAMINA_ISA
+
+// ---- lamina/train/step/loss_evaluator.hpp ----
+
+// Applies a trainer's losses to a model's outputs, in training and in evaluation.
+
+#include <cstddef>
+#include <vector>
 
 namespace lamina::inline LAMINA_ISA::detail {
 
@@ -48476,7 +62048,7 @@ LAMINA_LAZY std::vector<RawTensor> output_layout(const OpGraph& graph) {
   auto layout = vector_of<RawTensor>(graph.outputs.size());
   for (std::size_t i = 0; i < layout.size(); ++i) {
     layout[i].row_size = graph.type_of(graph.outputs[i]).size;
-    layout[i].type = graph.scalar;
+    layout[i].type = graph.type_of(graph.outputs[i]).type;
   }
   return layout;
 }
@@ -48494,10 +62066,11 @@ class LossEvaluator {
     losses.score(losses.self, operands, totals);
   }
 
-  // Queues the work of `score` on a GPU without waiting. `result` is in device memory.
-  void enqueue(const BoundLosses& losses, LossOperands operands, Score* result) {
+  // Queues the work of `score` on a GPU without waiting. `result` is in device memory, and so is
+  // the returned record of a bad index, which may be null.
+  const DeviceError* enqueue(const BoundLosses& losses, LossOperands operands, Score* result) {
     operands.gradients = gradients_.arrange(operands.predictions[0].rows, operands.predictions);
-    losses.enqueue(losses.self, operands, result);
+    return losses.enqueue(losses.self, operands, result);
   }
 
   // With several losses, this turns the gradient of each one's sum into that of its term of the
@@ -48507,6 +62080,7 @@ class LossEvaluator {
   void normalize_gradients(const BoundLosses& losses, const LossTotals& whole_batch) {
     if (losses.scale == nullptr) return;
     for (std::size_t i = 0; i < whole_batch.outputs(); ++i) {
+      if (!losses.has_gradient(i)) continue;
       const double weight = whole_batch[i].weight;
       losses.scale(gradients()[i], weight == 0 ? 0 : whole_batch.factors()[i] / weight);
     }
@@ -49106,10 +62680,29 @@ class Stepper {
     return shard.micro_batches > 1 || link_.size() > 1;
   }
 
+  // Sets `plans_` to the model's plans, or to ones that skip the outputs which the loss ignores.
+  // The model keeps its own, since another trainer's loss may need those outputs.
+  void choose_plans(const BoundLosses& losses) {
+    const ModelCore<D, T>& core = model();
+    const OpGraph& graph = core.graph();
+    if (models_plans_ == core.shared_plans() && ignored_outputs_ == losses.ignored_outputs) return;
+    plans_ = losses.ignored_outputs == 0 ? core.shared_plans()
+                                         : losses.replan(graph, losses.ignored_outputs);
+    models_plans_ = core.shared_plans();
+    ignored_outputs_ = losses.ignored_outputs;
+  }
+
+  // Returns the source of the last forward pass's random numbers, from this sample of the batch on.
+  RandomSource random_from(Index first_sample) const {
+    return RandomSource{.seed = model().seed,
+                        .pass = pass_.buffers_before.template as<std::int64_t>(),
+                        .first_sample = first_sample};
+  }
+
   // Runs some rows of the inputs forward, and points `outputs_` at the results.
   void forward(RawTensors inputs, Range rows, const ShardContext& context) {
     ModelCore<D, T>& core = model();
-    const Plan& plan = core.plans().training;
+    const Plan& plan = plans_->training;
     pass_.shard = context;
     core.forward(pass_, plan, rows.size(), row_addresses(inputs, rows.begin, input_addresses_),
                  /*check_errors=*/false);
@@ -49125,6 +62718,7 @@ class Stepper {
     ModelCore<D, T>& core = model();
     const Plan& plan = core.plan_for_backward(pass_);
     for (std::size_t i = 0; i < outputs_.size(); ++i) {
+      if (!plans_->graph.has_gradient(i)) continue;
       Memory<D>::copy(pass_.executor.address(plan.output_gradients[i]),
                       evaluator_.gradients()[i].row(first_row), outputs_[i].bytes());
     }
@@ -49135,7 +62729,7 @@ class Stepper {
   // that follows it completes the gradients.
   void forward_micro_batch(const StepInput& input, const MicroBatch& micro_batch, bool last,
                            FirstError& first_error) {
-    ShardContext context = link_.open_pass(last);
+    ShardContext context = link_.open_pass(plans_, last);
     context.first_sample = micro_batch.first_sample;
     first_error.try_run([&] {
       // The buffers start with the count of passes, which keys the random numbers. It is wound back
@@ -49152,6 +62746,7 @@ class Stepper {
   OptimizerRunner<D, T>& optimizer_;
   Link<D>& link_;
   LossEvaluator<D> evaluator_;
+  std::shared_ptr<const PlanSet> plans_;
   PassCore<D> pass_;
   std::vector<RawTensor> outputs_;
   LossTotals totals_;
@@ -49166,14 +62761,18 @@ class Stepper {
     batch_weights_.clear();
     FirstError first_error{input.error};
     first_error.try_run([&] {
-      const RawTensors zeros = zeros_.arrange(input.batch.targets[0].rows, outputs_);
+      const RawTensors zeros = zeros_.arrange(input.batch.rows(), outputs_);
       zeros_.zero();
-      evaluator_.score(input.losses, {zeros, input.batch.targets, 0, input.shard.indices},
+      evaluator_.score(input.losses,
+                       {zeros, input.batch.targets, 0, input.shard.indices, {}, LossUse::weight},
                        batch_weights_);
     });
     link_.sum(batch_weights_.values(), first_error.get());
   }
 
+  // `plans_` were chosen for these two.
+  std::shared_ptr<const PlanSet> models_plans_;
+  std::uint64_t ignored_outputs_ = 0;
   // These are members so that a step allocates nothing.
   std::vector<void*> input_addresses_;
   LossTotals micro_batch_totals_;
@@ -49197,13 +62796,22 @@ Stepper<D, T>::~Stepper() = default;
 template <concepts::Device D, concepts::Scalar T>
 StepFuture Stepper<D, T>::train(const StepInput& input) {
   model().state.pending_steps.synchronize();
+  choose_plans(input.losses);
+  // All ranks have the same network, so all of them throw here.
+  if (const std::string& mixer = plans_->training.mixes_samples;
+      !mixer.empty() && is_split(input.shard)) {
+    fail("the model cannot be trained ",
+         std::string_view{link_.size() > 1 ? "on several ranks" : "with micro_batches"},
+         ", because the result of ", mixer,
+         " depends on the whole batch. A FunctionLoss may mix samples, so move it there");
+  }
   buffers_before_ = model().state.buffers;
   try {
     FirstError first_error{input.error};
     first_error.try_run([&] { model().zero_grad(); });
     totals_.clear();
     accumulate_gradients(input, first_error);
-    const Index samples = input.error ? 0 : input.batch.targets[0].rows;
+    const Index samples = input.error ? 0 : input.batch.rows();
     link_.close_step(samples, buffers_before_, totals_.values(), first_error.get());
     if (input.updates) update();
   } catch (...) {
@@ -49231,10 +62839,10 @@ void Stepper<D, T>::accumulate_gradients(const StepInput& input, FirstError& fir
     forward_micro_batch(input, micro_batch, shard.is_last(micro_batch), first_error);
     first_error.try_run([&] {
       micro_batch_totals_.clear();
-      evaluator_.score(
-          input.losses,
-          {outputs_, input.batch.targets, micro_batch.rows.begin, shard.indices_of(micro_batch)},
-          micro_batch_totals_);
+      evaluator_.score(input.losses,
+                       {outputs_, input.batch.targets, micro_batch.rows.begin,
+                        shard.indices_of(micro_batch), random_from(micro_batch.first_sample)},
+                       micro_batch_totals_);
       evaluator_.normalize_gradients(input.losses,
                                      needs_weights ? batch_weights_ : micro_batch_totals_);
       backward(0);
@@ -49319,7 +62927,7 @@ StepResult<T> TrainerState<D, T>::step(const RawBatch& batch, const BoundLosses&
     // This throws if the model is gone.
     model();
     check_micro_batches(options.micro_batches);
-    local.samples = count_rows(batch.targets);
+    local.samples = count_rows(batch.targets.empty() ? batch.inputs : batch.targets);
     local.lr = optimizer.schedule();
     check_one_target_each(count_rows(batch.inputs), local.samples);
   });
@@ -49358,6 +62966,10 @@ template <class Data>
 concept Labelled = Field<typename Data::Target> &&
                    std::same_as<typename Typed<typename Data::Target>::Element, std::int64_t>;
 
+// Holds if a model's only output can be the logits for a data set's labels.
+template <class M, class Data>
+concept Classifies = Labelled<Data> && concepts::StaticShape<typename M::Output>;
+
 // Says how a loss reads labels, so that top-k accuracy and the confusion matrix can do the same.
 struct LabelLayout {
   // Returns where the logits of each label are in one sample's output, given `dim`. It throws if
@@ -49372,12 +62984,16 @@ AxisSlices class_slices_of(std::optional<int> dim) {
   return slices_along<Output>(checked_class_axis<Output>("the loss", dim));
 }
 
-template <concepts::StaticShape Output, class L>
+template <concepts::StaticShape Output, Field Labels, class L>
 LabelLayout label_layout([[maybe_unused]] const L& loss) {
   LabelLayout layout;
   layout.class_slices = &class_slices_of<Output>;
   if constexpr (requires { loss.dim; }) layout.dim = loss.dim;
   if constexpr (requires { loss.ignore_index; }) layout.ignore_index = loss.ignore_index;
+  if constexpr (is_function_loss<L>) {
+    constexpr int axis = class_axis_between(List<Output>{}, List<Labels>{});
+    if (axis > 0) layout.dim = axis;
+  }
   return layout;
 }
 
@@ -49453,17 +63069,18 @@ Metrics run_evaluation(TrainerState<D, T>& trainer, DataSource& data, const Boun
   Link<D>& link = trainer.link;
   const Index batch_size = options.batch_size;
   const Index samples = data.size();
+  const ModelCore<D, T>& model = trainer.model();
+  // A model or a loss that mixes samples must see the batches that a single process would make.
+  const bool per_sample = losses.per_sample && model.plans().inference.mixes_samples.empty();
   if (link.size() > 1) {
     link.align(text("a data set of ", samples, " samples\ntop_k = ", options.top_k,
-                    losses.per_sample ? "" : text("\nbatch_size = ", batch_size)));
+                    per_sample ? "" : text("\nbatch_size = ", batch_size)));
   }
   check_batching("evaluate", samples, batch_size);
-  const ModelCore<D, T>& model = trainer.model();
   LossTotals totals{trainer.stepper.totals().factors()};
   FirstError first_error;
   first_error.try_run([&] {
-    // A loss that couples samples must see the batches that a single process would make.
-    const Index unit = losses.per_sample ? 1 : (std::min)(batch_size, samples);
+    const Index unit = per_sample ? 1 : (std::min)(batch_size, samples);
     const Range mine = samples_of_rank(samples, unit, link.rank(), link.size());
     const std::vector<Index> order = indices_in(mine);
     data.match(model.names);
@@ -49482,10 +63099,13 @@ Metrics run_evaluation(TrainerState<D, T>& trainer, DataSource& data, const Boun
       const RawTensors outputs = predictions.arrange(std::ssize(indices), layout);
       infer<D>(model.graph(), model.plans().inference, model.state, model.queue(),
                InferenceBatch{std::ssize(indices), row_addresses(batch.inputs, 0, input_addresses),
-                              row_addresses(outputs, 0, output_addresses), indices});
-      trainer.stepper.evaluator().score(losses, LossOperands{outputs, batch.targets, 0, indices},
-                                        totals);
-      inspect(outputs[0], loaded.buffer.batch().targets[0]);
+                              row_addresses(outputs, 0, output_addresses), indices, model.seed,
+                              indices[0]});
+      const RandomSource random = inference_state(model.state, model.seed, indices[0]).random;
+      trainer.stepper.evaluator().score(
+          losses, LossOperands{outputs, batch.targets, 0, indices, random, LossUse::evaluation},
+          totals);
+      if (!batch.targets.empty()) inspect(outputs[0], loaded.buffer.batch().targets[0]);
     }
   });
   link.sum(totals.values(), first_error.get());
@@ -49555,7 +63175,7 @@ namespace detail {
 
 // A classifier's output is a single tensor with one score for each class.
 template <class Output>
-concept Scores = Field<Output> && ShapeOf<Output>::rank <= 1;
+concept Scores = concepts::StaticShape<Output> && Output::rank <= 1;
 
 template <concepts::Model M, concepts::Tensors X>
 constexpr auto check_averaging() {
@@ -49580,13 +63200,15 @@ void make_probabilities(std::span<T> scores) {
   for (T& score : scores) score = static_cast<T>(score / sum);
 }
 
-// Returns whether a network ends in Softmax or Sigmoid. Layers that leave the values unchanged in
-// evaluation mode, such as Flatten and Dropout, may follow it.
+// Returns whether a network ends in Softmax or Sigmoid, as a layer or as a function. Layers that
+// leave the values unchanged in evaluation mode, such as Flatten and Dropout, may follow it.
 inline bool gives_probabilities(const OpGraph& graph) {
-  for (std::size_t value = graph.outputs[0]; value >= graph.inputs.size();) {
-    const OpNode& node = graph.nodes[value - graph.inputs.size()];
+  for (std::size_t value = graph.inference_outputs[0]; value >= graph.inputs.size();) {
+    const OpNode& node = graph.producer_of(value);
     const Kind kind = node.layer->traits.kind;
-    if (kind != Kind::identity && kind != Kind::training_only && kind != Kind::view) {
+    const bool reshapes =
+        node.is_function() ? graph.traced->describe(value, 1).is_reshape : kind == Kind::view;
+    if (kind != Kind::identity && kind != Kind::training_only && !reshapes) {
       return node.layer->name == "Softmax" || node.layer->name == "Sigmoid";
     }
     value = node.sources[0];
@@ -52526,6 +66148,7 @@ struct ReduceLROnPlateau {
 #include <cstddef>
 #include <memory>
 #include <span>
+#include <tuple>
 #include <type_traits>
 
 // ---- lamina/train/callbacks/callback_slot.hpp ----
@@ -53604,7 +67227,7 @@ class SavedHistory {
 // checkpoint can be resumed by a program that was built with another one. A built-in layer's
 // template arguments have a spelling of their own (`stored_text`). The nodes that a built-in
 // composition such as `TransformerEncoderLayer` expands to are stored by path, name and options, so
-// those must not change either.
+// those must not change either. model/source_layers.hpp says what is stored of a traced layer.
 //
 // A `keep` is a `RecordWriter` or a `RecordReader`, so a function that takes either one serves both
 // for saving and for restoring.
@@ -53909,9 +67532,18 @@ template <concepts::Device D, concepts::Scalar T>
 void add_inputs_of(const OpNode& node, const ModelCore<D, T>& model, const DataSource& data,
                    Range samples, FeatureMoments& moments) {
   OpGraph graph = model.graph();
-  graph.outputs = {node.sources[0]};
+  graph.inference_outputs = {node.sources[0]};
   const Plan plan = make_plan(graph, PlanMode::inference);
-  const Index size = graph.type_of(node.sources[0]).size;
+  const ValueType& type = graph.type_of(node.sources[0]);
+  if (!plan.mixes_samples.empty() || type.rows != SymInt{0, type.rows.linear, 0}) {
+    fail("the input of Standardize \"", node.path, "\" cannot be measured sample by sample",
+         plan.mixes_samples.empty() ? "" : ", because of ", plan.mixes_samples);
+  }
+  // If traced code gives the layer several rows for each sample, they are read as one.
+  const Index size = type.rows.linear * type.size;
+  if (type.rows != SymInt::batch()) {
+    graph.nodes[node.sources[0] - graph.inputs.size()].type.size = size;
+  }
   Index largest = size;
   for (const ValueType& input : graph.inputs) largest = (std::max)(largest, input.size);
   const Index batch_size = std::clamp((Index{1} << 20) / largest, Index{1}, Index{256});
@@ -53927,9 +67559,9 @@ void add_inputs_of(const OpNode& node, const ModelCore<D, T>& model, const DataS
     const RawBatch batch = data.read(indices, ReadContext{.seed = model.seed}, buffer);
     values.resize(to_size(count * size));
     const std::array<void*, 1> outputs{values.data()};
-    infer<Cpu>(
-        graph, plan, model.state, Queue<D>::current(),
-        InferenceBatch{count, row_addresses(batch.inputs, 0, input_addresses), outputs, indices});
+    infer<Cpu>(graph, plan, model.state, Queue<D>::current(),
+               InferenceBatch{count, row_addresses(batch.inputs, 0, input_addresses), outputs,
+                              indices, model.seed, first});
     moments.add<T>(values);
   }
 }
@@ -53938,7 +67570,11 @@ void add_inputs_of(const OpNode& node, const ModelCore<D, T>& model, const DataS
 // to the last, since each one's input depends on those before it. The ranks share the samples.
 template <concepts::Device D, concepts::Scalar T>
 void measure_statistics(ModelCore<D, T>& model, const DataSource& data, Link<D>& link) {
-  for (const OpNode& node : model.graph().nodes) {
+  // If traced code depends on the mode, the layers of evaluation mode are the ones to measure.
+  std::vector<std::size_t> layers = source_layers(model.graph(), /*training=*/false);
+  for (const std::size_t layer : source_layers(model.graph())) push_back(layers, layer);
+  for (const std::size_t layer : layers) {
+    const OpNode& node = model.graph().producer_of(layer);
     if (!is_standardize(node) || !is_unmeasured(model, node)) continue;
     FeatureMoments moments{to_size(node.slices[0].size),
                            to_size(node.layer->traits.standardized_run)};
@@ -53960,12 +67596,16 @@ void measure_statistics(ModelCore<D, T>& model, const DataSource& data, Link<D>&
 template <concepts::Device D, concepts::Scalar T>
 void remeasure_statistics(ModelCore<D, T>& model, DataSource& data) {
   if (data.size() <= 0) fail("fit_standardize needs a data set with at least one sample");
+  const std::vector<OpNode>& nodes = model.graph().nodes;
+  if (std::none_of(nodes.begin(), nodes.end(), is_standardize)) {
+    fail("fit_standardize needs a model with a Standardize layer");
+  }
   PreparationBackup<D, T> backup{model, /*with_buffers=*/true};
   try {
     data.offer_names(model.names);
     data.match(model.names);
     // A deviation of zero marks a layer as unmeasured.
-    for (const OpNode& node : model.graph().nodes) {
+    for (const OpNode& node : nodes) {
       if (is_standardize(node))
         set_statistic(model, node, 1, [](std::size_t /*feature*/) { return 0; });
     }
@@ -53982,7 +67622,7 @@ void remeasure_statistics(ModelCore<D, T>& model, DataSource& data) {
 /// Sets the mean and the standard deviation of each `Standardize` in the model from a data set,
 /// replacing any that it has. The first `fit` does that itself, so this is for `step` or a loop of
 /// your own. Names are kept and matched as by `fit`. Throws, and leaves the model as it was, if the
-/// data set is empty, a name does not match or a sample cannot be read.
+/// data set is empty, a name does not match, a sample cannot be read or there is no such layer.
 template <concepts::Model M, concepts::Dataset Data>
 void fit_standardize(M& model, const Data& data) {
   static_assert(detail::has_standardize<M> || detail::has_invalid_network<M>,
@@ -54313,8 +67953,13 @@ void adjustable_fields(OptimizerRunner<D, T>& optimizer, const PartFields& field
   keep("clip_grad_norm", max_norm);
   optimizer.set_max_norm(max_norm);
   for (TensorInfo& entry : graph.directory.entries) keep("frozen " + entry.name, entry.frozen);
+  const LayerDescriber<> network{graph};
+  for (const std::size_t layer : network.layers) {
+    double& rate = graph.nodes[layer - graph.inputs.size()].dropout;
+    if (rate >= 0) keep("dropout " + network.label(layer), rate);
+  }
   for (OpNode& node : graph.nodes) {
-    if (node.dropout >= 0) keep("dropout " + node.path, node.dropout);
+    if (node.repeats != no_value) node.dropout = graph.producer_of(node.repeats).dropout;
   }
 }
 
@@ -54325,16 +67970,12 @@ void describe_trainer(const RecordWriter& keep, OptimizerRunner<D, T>& optimizer
   OpGraph graph = optimizer.model().graph();
   keep("scalar", stored_type(graph.scalar).name);
   keep("seed", optimizer.model().seed.value);
-  for (const OpNode& node : graph.nodes) {
-    std::string words = text(node.layer->name, " from");
-    for (const std::size_t source : node.stored_sources) {
-      const bool input = source < graph.inputs.size();
-      words += input ? text(" input ", source, ' ', graph.inputs[source].shape)
-                     : text(" \"", graph.nodes[source - graph.inputs.size()].path, '"');
-    }
-    keep("layer " + node.path, text(words, " to ", node.layer->output.shape));
+  const LayerDescriber<> network{graph};
+  for (const std::size_t layer : network.layers) {
+    const OpNode& node = graph.producer_of(layer);
+    keep("layer " + network.label(layer), network.stored_text(layer));
     if (node.layer->arguments.known) {
-      keep("options of layer " + node.path,
+      keep("options of layer " + network.label(layer),
            text(node.layer->name, stored_text(node.layer->arguments)));
     }
   }
@@ -54440,10 +68081,10 @@ namespace lamina::inline LAMINA_ISA::detail {
 template <concepts::Device D, concepts::Scalar T>
 void for_each_state_tensor(OptimizerRunner<D, T>& optimizer, const auto& visit) {
   const auto names = optimizer.state_names();
-  for (const TensorInfo& entry : optimizer.model().entries()) {
-    for (Index i = 0; entry.trained() && i < std::ssize(names); ++i) {
-      visit(entry, optimizer.state_array(i) + entry.offset / sizeof(T),
-            text(record_prefix, "optimizer/", entry.name, '/', names[to_size(i)]));
+  for (const TensorInfo* entry : in_order_of_use(optimizer.model().entries())) {
+    for (Index i = 0; entry->trained() && i < std::ssize(names); ++i) {
+      visit(*entry, optimizer.state_array(i) + entry->offset / sizeof(T),
+            text(record_prefix, "optimizer/", entry->name, '/', names[to_size(i)]));
     }
   }
 }
@@ -54488,16 +68129,15 @@ void save_snapshot(const RecordWriter& keep, OptimizerRunner<D, T>& optimizer,
                    const PartFields& fields) {
   const ModelCore<D, T>& model = optimizer.model();
   std::vector<NamedTensor>& tensors = keep.record.tensors;
-  const std::vector<TensorInfo>& entries = model.entries();
   tensors = weights_of(model);
   store_names(model.names, keep.record.notes);
-  for (std::size_t i = 0; i < entries.size(); ++i) {
-    const T* values = tensors[i].values.template as<T>();
+  for (const TensorInfo& entry : model.entries()) {
+    const T* values = tensors[entry.stream].values.template as<T>();
     const auto bad = [&](T value) {
-      return entries[i].trained() ? !std::isfinite(value) : std::isnan(value);
+      return entry.trained() ? !std::isfinite(value) : std::isnan(value);
     };
-    if (entries[i].type == dtype_of<T> && std::any_of(values, values + entries[i].size(), bad)) {
-      fail(entries[i].name, " is not finite after step ", optimizer.updates(),
+    if (entry.type == dtype_of<T> && std::any_of(values, values + entry.size(), bad)) {
+      fail(entry.name, " is not finite after step ", optimizer.updates(),
            ", so no checkpoint was saved");
     }
   }
@@ -55096,11 +68736,16 @@ template <concepts::Scalar T>
 struct CheckStep {
   StepStatus* status;
   const StepRules* rules;
+  // These are the records of a bad input to the model and to the loss. Either may be null.
   const DeviceError* device_error;
+  const DeviceError* loss_error;
 
   LAMINA_HOST_DEVICE void operator()(Index /*position*/) const {
     const bool finite = std::isfinite(status->score.loss) && std::isfinite(status->norm.value);
     status->device_error = device_error != nullptr ? *device_error : DeviceError{};
+    if (loss_error != nullptr && status->device_error.kind == DeviceErrorKind::none) {
+      status->device_error = *loss_error;
+    }
     if (!finite || status->score.bad_sample >= 0 ||
         status->device_error.kind != DeviceErrorKind::none) {
       status->blocked = true;
@@ -55215,14 +68860,98 @@ RuleDependencies stage_rule(const GroupOptimizer<D, T>& optimizer,
 
 }  // namespace lamina::inline LAMINA_ISA::detail
 
+// ---- lamina/train/step/whole_batch_stepper.hpp ----
+
+// Runs a training step for a loss that couples samples, such as a contrastive loss.
+//
+// Such a loss must see the outputs and targets of all micro-batches and ranks at once. Every rank
+// gathers them, computes the whole loss, and runs backward with its own rows of the gradient. That
+// takes two more collectives between the passes: one for failures, and one to gather the batch.
+
+#include <cstddef>
+
 namespace lamina::inline LAMINA_ISA::detail {
 
-// A trainer uses this stepper on a GPU, for a single process with a single built-in loss. A user's
-// loss returns its sum to the host, and MPI needs the host in the middle of a step, so neither can
-// be captured. Steps that cannot be captured for other reasons go to the base class.
 template <concepts::Device D, concepts::Scalar T>
-class CudaGraphStepper : public Stepper<D, T> {
-  using Base = Stepper<D, T>;
+class WholeBatchStepper : public Stepper<D, T> {
+ public:
+  using Stepper<D, T>::Stepper;
+
+ private:
+  void accumulate_gradients(const StepInput& input, FirstError& first_error) override;
+
+  // Copies a micro-batch's outputs and targets to its rows of the whole batch.
+  void store(const MicroBatch& micro_batch, RawTensors targets) {
+    const RawBatch& whole = whole_batch_.batch();
+    const Index count = micro_batch.rows.size();
+    for (std::size_t i = 0; i < whole.inputs.size(); ++i) {
+      copy_rows<D>(this->outputs_[i], 0, whole.inputs[i], micro_batch.first_sample, count);
+    }
+    for (std::size_t i = 0; i < targets.size(); ++i) {
+      copy_rows<D>(targets[i], micro_batch.rows.begin, whole.targets[i], micro_batch.first_sample,
+                   count);
+    }
+  }
+
+  // The `inputs` of this batch are the loss's inputs, which are the model's outputs.
+  BatchBuffer<D> whole_batch_;
+};
+
+template <concepts::Device D, concepts::Scalar T>
+void WholeBatchStepper<D, T>::accumulate_gradients(const StepInput& input,
+                                                   FirstError& first_error) {
+  const BatchShard& shard = input.shard;
+  // Whether a `FunctionLoss` couples samples is known only once it has been traced.
+  if (input.losses.per_sample || !this->is_split(shard)) {
+    return Stepper<D, T>::accumulate_gradients(input, first_error);
+  }
+  Link<D>& link = this->link_;
+  // Only one pass's activations are kept. So if there are several micro-batches, each runs forward
+  // a second time before its backward pass, starting from the same buffers.
+  const bool runs_twice = shard.micro_batches > 1;
+
+  first_error.try_run([&] {
+    whole_batch_.arrange(shard.whole_size, RawBatch{this->outputs_, input.batch.targets});
+    whole_batch_.zero();
+  });
+  shard.for_each_micro_batch([&](const MicroBatch& micro_batch) {
+    this->forward_micro_batch(input, micro_batch, !runs_twice, first_error);
+    first_error.try_run([&] { store(micro_batch, input.batch.targets); });
+    if (runs_twice) link.close_pass(micro_batch.rows.size(), /*backward=*/false);
+  });
+
+  first_error.share(link);
+  first_error.try_run([&] {
+    link.merge(whole_batch_.storage(), whole_batch_.bytes());
+    const RawBatch& whole = whole_batch_.batch();
+    this->evaluator_.score(
+        input.losses, {whole.inputs, whole.targets, 0, shard.whole_indices, this->random_from(0)},
+        this->totals_);
+    this->evaluator_.normalize_gradients(input.losses, this->totals_);
+    if (runs_twice) this->model().state.buffers = this->buffers_before_;
+  });
+
+  shard.for_each_micro_batch([&](const MicroBatch& micro_batch) {
+    const bool last = shard.is_last(micro_batch);
+    if (runs_twice) this->forward_micro_batch(input, micro_batch, last, first_error);
+    first_error.try_run([&] { this->backward(micro_batch.first_sample); });
+    link.close_pass(micro_batch.rows.size(), /*backward=*/true);
+  });
+  // The ranks' totals are about to be added up, and each has the whole loss.
+  if (link.rank() != 0) this->totals_.clear();
+}
+
+}  // namespace lamina::inline LAMINA_ISA::detail
+
+namespace lamina::inline LAMINA_ISA::detail {
+
+// A trainer uses this stepper on a GPU, for a single process with a single built-in loss or
+// `FunctionLoss`. Any other loss returns its sum to the host, and MPI needs the host in the middle
+// of a step, so neither can be captured. Steps that cannot be captured for other reasons go to the
+// base class.
+template <concepts::Device D, concepts::Scalar T>
+class CudaGraphStepper : public WholeBatchStepper<D, T> {
+  using Base = WholeBatchStepper<D, T>;
   using Time = Timeline<D>;
   using Base::evaluator_;
   using Base::model;
@@ -55248,6 +68977,7 @@ class CudaGraphStepper : public Stepper<D, T> {
       wait_and_recount();
       return Base::train(input);
     }
+    this->choose_plans(input.losses);
     model().state.pending_steps.attach(queue_);
     send_rules(queue_->open());
     try {
@@ -55275,17 +69005,18 @@ class CudaGraphStepper : public Stepper<D, T> {
     Index samples = 0;
     std::uint64_t seed = 0;
     std::shared_ptr<const PlanSet> plans{};
-    // The function differs for each type of targets, such as labels and probabilities.
-    decltype(BoundLosses::enqueue) loss = nullptr;
+    // One of these two differs for each type of targets, such as labels and probabilities.
+    decltype(BoundLosses::enqueue) enqueue_loss = nullptr;
+    const void* loss = nullptr;
     std::vector<UpdateLaunch<D, T>> launches{};
-    std::array<const void*, 7> memory{};
+    std::array<const void*, 8> memory{};
 
     bool operator==(const GraphKey&) const = default;
   };
 
   bool can_capture(const StepInput& input) {
-    return !input.error && input.batch.targets[0].rows > 0 && has_only_built_in_layers_ &&
-           input.shard.micro_batches == 1 &&
+    return !input.error && input.batch.rows() > 0 && has_only_built_in_layers_ &&
+           input.losses.enqueue != nullptr && input.shard.micro_batches == 1 &&
            optimizer_.update_groups().size() <= std::tuple_size_v<decltype(StepRules::rules)>;
   }
 
@@ -55326,24 +69057,31 @@ class CudaGraphStepper : public Stepper<D, T> {
   }
 
   void copy_to_fixed_address(const RawBatch& batch) {
-    const Index samples = batch.targets[0].rows;
+    const Index samples = batch.rows();
     const RawBatch fixed = batch_.arrange(samples, batch);
     for (std::size_t i = 0; i < batch.inputs.size(); ++i) {
       copy_rows<D>(batch.inputs[i], 0, fixed.inputs[i], 0, samples);
     }
-    copy_rows<D>(batch.targets[0], 0, fixed.targets[0], 0, samples);
+    for (std::size_t i = 0; i < batch.targets.size(); ++i) {
+      copy_rows<D>(batch.targets[i], 0, fixed.targets[i], 0, samples);
+    }
   }
 
   const GraphKey& current_key(const BoundLosses& losses) {
     ModelCore<D, T>& core = model();
-    key_.samples = batch_.batch().targets[0].rows;
+    key_.samples = batch_.batch().rows();
     key_.seed = core.seed.value;
-    key_.plans = core.shared_plans();
-    key_.loss = losses.enqueue;
-    key_.memory = {batch_.storage().data(),    evaluator_.memory(),
-                   pass_.executor.memory(),    pass_.buffers_before.data(),
-                   core.state.buffers.data(),  core.state.parameters.data(),
-                   core.state.gradients.data()};
+    key_.plans = this->plans_;
+    key_.enqueue_loss = losses.enqueue;
+    key_.loss = losses.self;
+    key_.memory = {batch_.storage().data(),
+                   evaluator_.memory(),
+                   pass_.executor.memory(),
+                   pass_.buffers_before.data(),
+                   core.state.buffers.data(),
+                   core.state.parameters.data(),
+                   core.state.gradients.data(),
+                   losses.memory != nullptr ? losses.memory(losses.self) : nullptr};
     return key_;
   }
 
@@ -55354,16 +69092,19 @@ class CudaGraphStepper : public Stepper<D, T> {
     const RawBatch& batch = batch_.batch();
     StepStatus* status = queue_->device_status();
     Storage<D>& buffers = core.state.buffers;
-    this->forward(batch.inputs, Range{0, batch.targets[0].rows}, ShardContext{});
+    this->forward(batch.inputs, Range{0, batch.rows()}, ShardContext{});
     try {
-      evaluator_.enqueue(losses, LossOperands{this->outputs_, batch.targets}, &status->score);
+      const DeviceError* loss_error = evaluator_.enqueue(
+          losses, LossOperands{this->outputs_, batch.targets, 0, {}, this->random_from(0)},
+          &status->score);
       core.zero_grad();
       this->backward(0);
       const auto gradients = std::as_const(core).gradients();
       Reduction<D>::along(queue, AxisSlices{.length = gradients.size()}, NormReducer<T>{},
                           &status->norm, gradients.data());
       for_each_position(
-          queue, 1, CheckStep<T>{status, queue_->device_rules(), pass_.executor.device_error()});
+          queue, 1,
+          CheckStep<T>{status, queue_->device_rules(), pass_.executor.device_error(), loss_error});
       for_each(queue, static_cast<Index>(buffers.bytes() / sizeof(std::int64_t)),
                RevertIfBlocked{status}, buffers.template as<std::int64_t>(),
                std::as_const(pass_.buffers_before).template as<std::int64_t>());
@@ -55401,83 +69142,6 @@ class CudaGraphStepperFor final : public CudaGraphStepper<D, T> {
     return stage_rule<O>(optimizer, operands, to);
   }
 };
-
-}  // namespace lamina::inline LAMINA_ISA::detail
-
-// ---- lamina/train/step/whole_batch_stepper.hpp ----
-
-// Runs a training step for a loss that couples samples, such as a contrastive loss.
-//
-// Such a loss must see the outputs and targets of all micro-batches and ranks at once. Every rank
-// gathers them, computes the whole loss, and runs backward with its own rows of the gradient. That
-// takes two more collectives between the passes: one for failures, and one to gather the batch.
-
-#include <cstddef>
-
-namespace lamina::inline LAMINA_ISA::detail {
-
-template <concepts::Device D, concepts::Scalar T>
-class WholeBatchStepper final : public Stepper<D, T> {
- public:
-  using Stepper<D, T>::Stepper;
-
- private:
-  void accumulate_gradients(const StepInput& input, FirstError& first_error) override;
-
-  // Copies a micro-batch's outputs and targets to its rows of the whole batch.
-  void store(const MicroBatch& micro_batch, RawTensors targets) {
-    const RawBatch& whole = whole_batch_.batch();
-    const Index count = micro_batch.rows.size();
-    for (std::size_t i = 0; i < targets.size(); ++i) {
-      copy_rows<D>(this->outputs_[i], 0, whole.inputs[i], micro_batch.first_sample, count);
-      copy_rows<D>(targets[i], micro_batch.rows.begin, whole.targets[i], micro_batch.first_sample,
-                   count);
-    }
-  }
-
-  // The `inputs` of this batch are the loss's inputs, which are the model's outputs.
-  BatchBuffer<D> whole_batch_;
-};
-
-template <concepts::Device D, concepts::Scalar T>
-void WholeBatchStepper<D, T>::accumulate_gradients(const StepInput& input,
-                                                   FirstError& first_error) {
-  const BatchShard& shard = input.shard;
-  if (!this->is_split(shard)) return Stepper<D, T>::accumulate_gradients(input, first_error);
-  Link<D>& link = this->link_;
-  // Only one pass's activations are kept. So if there are several micro-batches, each runs forward
-  // a second time before its backward pass, starting from the same buffers.
-  const bool runs_twice = shard.micro_batches > 1;
-
-  first_error.try_run([&] {
-    whole_batch_.arrange(shard.whole_size, RawBatch{this->outputs_, input.batch.targets});
-    whole_batch_.zero();
-  });
-  shard.for_each_micro_batch([&](const MicroBatch& micro_batch) {
-    this->forward_micro_batch(input, micro_batch, !runs_twice, first_error);
-    first_error.try_run([&] { store(micro_batch, input.batch.targets); });
-    if (runs_twice) link.close_pass(micro_batch.rows.size(), /*backward=*/false);
-  });
-
-  first_error.share(link);
-  first_error.try_run([&] {
-    link.merge(whole_batch_.storage(), whole_batch_.bytes());
-    const RawBatch& whole = whole_batch_.batch();
-    this->evaluator_.score(input.losses, {whole.inputs, whole.targets, 0, shard.whole_indices},
-                           this->totals_);
-    this->evaluator_.normalize_gradients(input.losses, this->totals_);
-    if (runs_twice) this->model().state.buffers = this->buffers_before_;
-  });
-
-  shard.for_each_micro_batch([&](const MicroBatch& micro_batch) {
-    const bool last = shard.is_last(micro_batch);
-    if (runs_twice) this->forward_micro_batch(input, micro_batch, last, first_error);
-    first_error.try_run([&] { this->backward(micro_batch.first_sample); });
-    link.close_pass(micro_batch.rows.size(), /*backward=*/true);
-  });
-  // The ranks' totals are about to be added up, and each has the whole loss.
-  if (link.rank() != 0) this->totals_.clear();
-}
 
 }  // namespace lamina::inline LAMINA_ISA::detail
 
@@ -55533,6 +69197,7 @@ struct Untrainable {
   float step(const auto& /*x*/, const auto& /*y*/, const StepOptions& /*options*/ = {}) {
     return 0;
   }
+  float step(const auto& /*x*/, const StepOptions& /*options*/ = {}) { return 0; }
   History fit(const auto& /*data*/, const FitOptions& /*options*/ = {}, auto&&... /*extras*/) {
     return {};
   }
@@ -55578,7 +69243,7 @@ namespace detail {
 // Chooses the stepper for a loss, an optimiser and a policy.
 template <Objective L, concepts::Optimizer O, class P, concepts::Device D, concepts::Scalar T>
 using StepperFor = std::conditional_t<
-    Asynchronous<D> && ScoredOnDevice<L> && std::same_as<P, SingleProcess>,
+    Asynchronous<D> && (ScoredOnDevice<L> || is_function_loss<L>) && std::same_as<P, SingleProcess>,
     CudaGraphStepperFor<O, D, T>,
     std::conditional_t<is_per_sample<L>, Stepper<D, T>, WholeBatchStepper<D, T>>>;
 
@@ -55602,8 +69267,12 @@ class Trainer : public detail::OptimizerControls<O, typename M::Device, typename
   using Controls = detail::OptimizerControls<O, D, T>;
   using Link = typename detail::LinkOf<P, M>::Type;
   using Setup = detail::FitSetup<D, T>;
+  // These are the targets of a data set as the loss gets them, which is not at all if it takes
+  // none.
   template <concepts::Dataset Data>
-  using TargetsOf = typename detail::BatcherFor<Data, T>::TargetViews;
+  using TargetsOf =
+      std::conditional_t<detail::reads_targets<M, L>(),
+                         typename detail::BatcherFor<Data, T>::TargetViews, std::tuple<>>;
   // Passing this to `require_met` causes the compile error if a data set does not suit the model or
   // loss.
   template <concepts::Dataset Data>
@@ -55645,6 +69314,12 @@ class Trainer : public detail::OptimizerControls<O, typename M::Device, typename
     }
   }
 
+  /// Makes one update as the other overload does, for a `FunctionLoss` that takes no target.
+  template <concepts::Tensors X>
+  detail::StepResult<T> step(const X& x, const StepOptions& options = {}) {
+    return step(x, std::tuple<>{}, options);
+  }
+
   /// Trains on a whole data set, with any schedules and callbacks. One that is chosen at run time
   /// may come in a `std::optional` or a `std::variant`. Schedules last for this call only. Throws
   /// as `step` does, and if the data set is empty or an option is out of range.
@@ -55657,7 +69332,7 @@ class Trainer : public detail::OptimizerControls<O, typename M::Device, typename
     if constexpr (!detail::has_invalid_network<M> && detail::require_met(DataCheck<Data>{})) {
       constexpr Saved without_checkpoint = is_distributed ? Saved::settings : Saved::nothing;
       constexpr Saved saved = checkpoints > 0 ? Saved::state : without_checkpoint;
-      detail::DatasetSource<Data, T> source{data};
+      detail::DatasetSource<Data, T> source{data, detail::reads_targets<M, L>()};
       Setup setup{source, bind_losses<TargetsOf<Data>>(), options};
       setup.fields = detail::part_fields<O, saved>(losses_.loss());
       if constexpr (is_distributed) setup.compare_ranks = &detail::compare_runs<D, T>;
@@ -55678,7 +69353,7 @@ class Trainer : public detail::OptimizerControls<O, typename M::Device, typename
   template <concepts::Dataset Data>
   Metrics evaluate(const Data& data, const EvaluateOptions& options = {}) {
     if constexpr (!detail::has_invalid_network<M> && detail::require_met(DataCheck<Data>{})) {
-      detail::DatasetSource<Data, T> source{data};
+      detail::DatasetSource<Data, T> source{data, needs_targets(options)};
       return detail::evaluate(state_, source, evaluation_loss<Data>(), options);
     } else {
       return {};
@@ -55688,9 +69363,9 @@ class Trainer : public detail::OptimizerControls<O, typename M::Device, typename
   /// Counts each label's predictions over a whole data set. Throws as `evaluate` does.
   template <concepts::Dataset Data>
   ConfusionMatrix confusion_matrix(const Data& data, const EvaluateOptions& options = {}) {
-    static_assert(detail::Labelled<Data>,
+    static_assert(detail::Classifies<M, Data>,
                   "confusion_matrix needs one output, and labels as its targets");
-    if constexpr (!detail::has_invalid_network<M> && detail::Labelled<Data> &&
+    if constexpr (!detail::has_invalid_network<M> && detail::Classifies<M, Data> &&
                   detail::require_met(DataCheck<Data>{})) {
       detail::DatasetSource<Data, T> source{data};
       return detail::count_confusions(state_, source, evaluation_loss<Data>(), options.batch_size);
@@ -55700,6 +69375,10 @@ class Trainer : public detail::OptimizerControls<O, typename M::Device, typename
   }
 
  private:
+  static bool needs_targets(const EvaluateOptions& options) {
+    return detail::reads_targets<M, L>() || options.top_k > 0;
+  }
+
   template <concepts::Tensors Y>
   detail::BoundLosses bind_losses() {
     return losses_.bind(detail::FieldsIn<typename M::Output>{}, detail::SamplesOf<Y>{});
@@ -55709,8 +69388,8 @@ class Trainer : public detail::OptimizerControls<O, typename M::Device, typename
   detail::EvaluationLoss evaluation_loss() {
     detail::EvaluationLoss loss;
     loss.losses = bind_losses<TargetsOf<Data>>();
-    if constexpr (detail::Labelled<Data>) {
-      loss.labels = detail::label_layout<typename M::Output>(losses_.loss());
+    if constexpr (detail::Classifies<M, Data>) {
+      loss.labels = detail::label_layout<typename M::Output, typename Data::Target>(losses_.loss());
     }
     return loss;
   }
@@ -55738,7 +69417,8 @@ class Trainer : public detail::OptimizerControls<O, typename M::Device, typename
     } else if constexpr (detail::Validates<Extra>) {
       using Data = std::remove_cvref_t<decltype(extra.data)>;
       if constexpr (detail::require_met(DataCheck<Data>{})) {
-        setup.validation_data = std::make_unique<detail::DatasetSource<Data, T>>(extra.data);
+        setup.validation_data = std::make_unique<detail::DatasetSource<Data, T>>(
+            extra.data, needs_targets(extra.options));
         setup.validation_loss = evaluation_loss<Data>();
         setup.validation_options = &extra.options;
         setup.validate = &detail::Fit<D, T>::validate;
@@ -56392,13 +70072,15 @@ class HostStaging {
 // Describes a network as text, with one line for each property in which two ranks could differ.
 inline std::string describe_network(const OpGraph& graph) {
   std::string lines = text("scalars of ", size_of(graph.scalar), " bytes\n");
-  for (const OpNode& node : graph.nodes) {
-    lines += text("layer ", node.path, ": ", node.layer->name, " to ", node.layer->output.shape);
+  const LayerDescriber<> network{graph};
+  for (const std::size_t layer : network.layers) {
+    const OpNode& node = graph.producer_of(layer);
+    lines +=
+        text("layer ", network.label(layer), ": ", network.kind(layer), " to ", node.type.shape);
     if (node.dropout >= 0) lines += text(" with dropout ", node.dropout);
-    for (const std::size_t source : node.sources)
-      lines += text(" from ", graph.type_of(source).shape, '#', source);
-    lines += '\n';
+    lines += text(network.origin(layer, node.sources), '\n');
   }
+  // The ranks exchange whole arrays, so the tensors must also be in the same order.
   for (const TensorInfo& entry : graph.directory.entries) {
     lines += text(entry.frozen ? "frozen " : "", entry.name, " of ", entry.shape(), '\n');
   }
@@ -56886,9 +70568,10 @@ class AllReduceLink final : public MpiLink<D, T> {
 
   // Begins a micro-batch. Gradients accumulate locally, and are all-reduced only during the
   // backward pass of the `last` one.
-  ShardContext open_pass(bool last) override {
+  ShardContext open_pass(const std::shared_ptr<const PlanSet>& plans, bool last) override {
+    plan_ = &plans->training;
     reduces_gradients_ = last && this->size() > 1;
-    if (reduces_gradients_) reducer_.open(model_->shared_plans(), model_->gradients().data());
+    if (reduces_gradients_) reducer_.open(plans, model_->gradients().data());
     has_micro_batches_ = has_micro_batches_ || !last;
     if (sync_batch_norm_ && has_micro_batches_) buffers_before_pass_ = this->state().buffers;
     return {.all_reduce = sync_batch_norm_ ? &statistics_ : nullptr,
@@ -56897,14 +70580,14 @@ class AllReduceLink final : public MpiLink<D, T> {
 
   // Ends a micro-batch's forward pass, by joining any batch norm all-reduces that this rank missed.
   void close_forward() override {
-    if (sync_batch_norm_) statistics_.catch_up(model_->plans().training.forward);
+    if (sync_batch_norm_) statistics_.catch_up(plan_->forward);
   }
 
   // Ends a micro-batch. Synchronised batch norms take their sums relative to their running means,
   // which must therefore be equal on all ranks, even on one that had no samples. If a step has
   // several micro-batches, the buffers are made equal after each of them.
   void close_pass(Index samples, bool backward) override {
-    if (sync_batch_norm_ && backward) statistics_.catch_up(model_->plans().training.backward);
+    if (sync_batch_norm_ && backward) statistics_.catch_up(plan_->backward);
     if (reduces_gradients_) reducer_.finish();
     if (sync_batch_norm_ && has_micro_batches_)
       sum_with_buffers(samples, buffers_before_pass_, {}, {});
@@ -56987,6 +70670,8 @@ class AllReduceLink final : public MpiLink<D, T> {
   MpiStatsAllReduce statistics_;
   HostStaging<D> before_staging_;
   ModelRevision aligned_revision_{};
+  // The current pass runs this plan.
+  const Plan* plan_ = nullptr;
   bool sync_batch_norm_;
   bool reduces_gradients_ = false;
   // `has_micro_batches_` is true if the current step has more than one micro-batch.

@@ -91,9 +91,8 @@ constexpr Signature combined(std::initializer_list<Signature> operands) {
 
 template <Operand... X>
 constexpr auto shapes_broadcast() {
-  return LAMINA_NEEDS(broadcast_shapes(AnyTraced<X...>, {signature_of<X>...}).fits,
-                      "the shapes do not broadcast: only an extent of 1 stretches, and an operand "
-                      "with fewer axes must match the other's last axes and have no batch axis");
+  constexpr bool fits = broadcast_shapes(AnyTraced<X...>, {signature_of<X>...}).fits;
+  return LAMINA_NEEDS(fits, "the shapes do not broadcast; to line up their axes, use unsqueeze");
 }
 
 template <Operand... X>

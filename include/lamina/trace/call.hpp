@@ -196,19 +196,27 @@ Y run_now(const Function& function, const X&... x) {
   return y;
 }
 
+// Returns whether a call has no mistake, and is not there only for its result's type.
+template <class Function, Operand... X>
+constexpr bool can_run() {
+  if constexpr ((is_invalid<X> || ...) || std::same_as<TargetOf<X...>, ShapesOnly>) {
+    return false;
+  } else {
+    return !is_unmet<decltype(check_call<Function, X...>())>;
+  }
+}
+
 // Checks a call at compile time, and then records it or runs it.
 template <class Function, Operand... X>
 Result<Function, X...> call([[maybe_unused]] const Function& function,
                             [[maybe_unused]] const X&... x) {
   using Y = Result<Function, X...>;
-  if constexpr ((is_invalid<X> || ...)) {
-    return Y{};
-  } else if constexpr (is_unmet<decltype(check_call<Function, X...>())>) {
-    // `require_met` would push the user's line further from the error, where g++ may skip it.
-    using Error = typename decltype(check_call<Function, X...>())::Error;
-    if constexpr (reports_mistakes<TargetOf<X...>>) Error{}.template operator()<X...>();
-    return Y{};
-  } else if constexpr (std::same_as<TargetOf<X...>, ShapesOnly>) {
+  if constexpr (!can_run<Function, X...>()) {
+    if constexpr (!(is_invalid<X> || ...) && reports_mistakes<TargetOf<X...>>) {
+      // `require_met` would push the user's line further from the error, where g++ may skip it.
+      using Check = decltype(check_call<Function, X...>());
+      if constexpr (is_unmet<Check>) typename Check::Error{}.template operator()<X...>();
+    }
     return Y{};
   } else if constexpr (AnyTraced<X...>) {
     Tracer& tracer = Tracer::current(function.name);

@@ -89,8 +89,8 @@ struct LocatedCall {
 template <class E = void>
 E* first_element(const StridedArray& array) {
   const auto width = static_cast<Index>(size_of(array.type));
-  return static_cast<E*>(
-      static_cast<void*>(static_cast<std::byte*>(array.data) + array.offset * width));
+  void* const first = static_cast<std::byte*>(array.data) + array.offset * width;
+  return static_cast<E*>(first);
 }
 
 // A TraceBackend has what traced code needs from a device and a scalar type.
