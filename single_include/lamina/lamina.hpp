@@ -56089,7 +56089,8 @@ constexpr auto shapes_broadcast() {
 
 template <Operand... X>
 constexpr auto numbers_keep_type() {
-  return LAMINA_NEEDS(numbers_fit({signature_of<X>...}),
+  constexpr bool fit = numbers_fit({signature_of<X>...});
+  return LAMINA_NEEDS(fit,
                       "a number never changes the element type; convert the integers or booleans "
                       "with cast<float>");
 }
@@ -56600,7 +56601,8 @@ constexpr bool extents_agree(bool is_traced, Index a, Index b) {
 
 template <Operand X, int... Axes>
 constexpr auto has_axes() {
-  return LAMINA_NEEDS(are_distinct_axes(signature_of<X>.rank(), {Axes...}),
+  constexpr bool distinct = are_distinct_axes(signature_of<X>.rank(), {Axes...});
+  return LAMINA_NEEDS(distinct,
                       "this function needs axes that its operand has, each named once; the batch "
                       "is axis 0");
 }
@@ -58487,7 +58489,7 @@ struct DivideAxis {
     constexpr Index whole = signature_of<X>.extent(Axis);
     constexpr bool fits = inferred == 0 ? extents_agree(Value<X>, whole, known)
                                         : whole == dynamic || whole % known == 0;
-    constexpr bool valid = valid_extents({Sizes...});
+    constexpr bool valid = (is_valid_extent(Sizes) && ...);
     return has_axes<X, Axis>() &&
            LAMINA_NEEDS(count > 0 && valid && inferred <= 1,
                         "unflatten needs positive extents, of which one may be dynamic") &&

@@ -97,7 +97,8 @@ constexpr auto shapes_broadcast() {
 
 template <Operand... X>
 constexpr auto numbers_keep_type() {
-  return LAMINA_NEEDS(numbers_fit({signature_of<X>...}),
+  constexpr bool fit = numbers_fit({signature_of<X>...});
+  return LAMINA_NEEDS(fit,
                       "a number never changes the element type; convert the integers or booleans "
                       "with cast<float>");
 }

@@ -46,7 +46,8 @@ constexpr bool extents_agree(bool is_traced, Index a, Index b) {
 
 template <Operand X, int... Axes>
 constexpr auto has_axes() {
-  return LAMINA_NEEDS(are_distinct_axes(signature_of<X>.rank(), {Axes...}),
+  constexpr bool distinct = are_distinct_axes(signature_of<X>.rank(), {Axes...});
+  return LAMINA_NEEDS(distinct,
                       "this function needs axes that its operand has, each named once; the batch "
                       "is axis 0");
 }

@@ -98,7 +98,7 @@ struct DivideAxis {
     constexpr Index whole = signature_of<X>.extent(Axis);
     constexpr bool fits = inferred == 0 ? extents_agree(Value<X>, whole, known)
                                         : whole == dynamic || whole % known == 0;
-    constexpr bool valid = valid_extents({Sizes...});
+    constexpr bool valid = (is_valid_extent(Sizes) && ...);
     return has_axes<X, Axis>() &&
            LAMINA_NEEDS(count > 0 && valid && inferred <= 1,
                         "unflatten needs positive extents, of which one may be dynamic") &&
