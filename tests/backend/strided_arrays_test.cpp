@@ -11,10 +11,11 @@ void check_indexing(Dice& dice, const LoopNest& loop, int axis, bool rows, int t
   constexpr Index length = 7;
   LoopNest table_loop = loop;
   table_loop.extents[to_size(axis)] = length;
-  Layout table_layout = rows ? Layout{table_loop} : random_layout(dice, table_loop, false);
+  Arrangement table_layout =
+      rows ? Arrangement{table_loop} : random_layout(dice, table_loop, false);
   if (axis > 0 && dice.flip()) table_layout.strides[0] = 0;
-  const Layout list_layout = rows ? Layout{loop} : random_layout(dice, loop, false);
-  Layout index_layout = random_layout(dice, loop, true);
+  const Arrangement list_layout = rows ? Arrangement{loop} : random_layout(dice, loop, false);
+  Arrangement index_layout = random_layout(dice, loop, true);
   if (rows) index_layout.strides[to_size(loop.rank - 1)] = 0;
   auto indices = whole_numbers<std::int64_t>(dice, index_layout.size, -1, length);
   Buffer<V> table = whole_numbers<V>(dice, table_layout.size, 0, 99);
@@ -23,7 +24,7 @@ void check_indexing(Dice& dice, const LoopNest& loop, int axis, bool rows, int t
   Buffer<V> gathered(listed.size());
   Buffer<V> sums(table.size());
   for (Index i = 0; i < table.size(); ++i) sums[i] = table.at(i);
-  Layout beside = table_layout;
+  Arrangement beside = table_layout;
   beside.strides[to_size(axis)] = 0;
   for (Index i = 0; i < count_positions(loop); ++i) {
     const Index index = indices.at(index_layout.at(loop, i));
@@ -104,7 +105,7 @@ struct Stack {
 
   std::size_t rank;
   LoopNest loop;
-  Layout layout;
+  Arrangement layout;
   Buffer<T> elements;
 };
 

@@ -9,7 +9,7 @@ TEST_CASE("Long slices whose partial results do not all fit in the workspace are
   // There are 32 segments and two strips, each of whose partial results fill the workspace.
   const AxisSlices slices{.length = 65536, .inner = 515};
   const LoopNest loop = loop_of({slices.length, slices.inner});
-  const Layout row{loop, {1}};
+  const Arrangement row{loop, {1}};
   Dice dice{1};
   Buffer<float> x = whole_numbers<float>(dice, row.size, -9, 9);
   Formula f;

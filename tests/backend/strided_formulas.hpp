@@ -44,20 +44,20 @@ inline LoopNest loop_of(const std::vector<Index>& extents) {
 }
 
 // The layout of an array within a buffer of `size` elements.
-struct Layout {
+struct Arrangement {
   Index offset = 0;
   Strides strides{};
   Index size = 1;
 
   // Stores the axes in the given order, outermost first, and broadcasts along those that it omits.
   // Each axis is followed by `gap` unused positions.
-  Layout(const LoopNest& loop, const std::vector<int>& order, Index gap = 0) {
+  Arrangement(const LoopNest& loop, const std::vector<int>& order, Index gap = 0) {
     for (std::size_t i = order.size(); i-- > 0;) {
       strides[to_size(order[i])] = size;
       size *= loop.extents[to_size(order[i])] + gap;
     }
   }
-  explicit Layout(const LoopNest& loop) {
+  explicit Arrangement(const LoopNest& loop) {
     for (std::size_t axis = to_size(loop.rank); axis-- > 0; size *= loop.extents[axis]) {
       strides[axis] = size;
     }
@@ -83,15 +83,15 @@ struct Layout {
 };
 
 // Permutes, pads and reverses axes at random, and drops some if `broadcast` is set.
-inline Layout random_layout(Dice& dice, const LoopNest& loop, bool broadcast) {
-  if (dice.below(4) == 0) return Layout{loop};
+inline Arrangement random_layout(Dice& dice, const LoopNest& loop, bool broadcast) {
+  if (dice.below(4) == 0) return Arrangement{loop};
   const bool permuted = dice.flip();
   std::vector<int> order;
   for (int axis = 0; axis < loop.rank; ++axis) {
     if (broadcast && dice.below(3) == 0) continue;
     order.insert(order.end() - (permuted ? dice.below(std::ssize(order) + 1) : 0), axis);
   }
-  Layout layout{loop, order, dice.below(4) == 0 ? 1 : 0};
+  Arrangement layout{loop, order, dice.below(4) == 0 ? 1 : 0};
   if (loop.rank > 0 && dice.below(5) == 0) layout.reverse(loop, to_size(dice.below(loop.rank)));
   return layout;
 }

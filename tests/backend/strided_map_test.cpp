@@ -8,7 +8,7 @@ using namespace strided_formulas;
 template <concepts::Scalar T, concepts::Element Out, concepts::Element In>
 Buffer<Out> evaluate(const Formula& formula, Buffer<In>& a, Buffer<In>& b) {
   const LoopNest loop = loop_of({a.size()});
-  const Layout layout{loop};
+  const Arrangement layout{loop};
   const ElementProgram program{formula.steps};
   const std::array inputs{layout.of(a), layout.of(b)};
   Buffer<Out> out(a.size());
@@ -21,11 +21,11 @@ Buffer<Out> evaluate(const Formula& formula, Buffer<In>& a, Buffer<In>& b) {
 template <concepts::Scalar T>
 void check_layouts(Dice& dice, const LoopNest& loop, int threads, Scratch& scratch) {
   CAPTURE(threads, loop.rank, loop.extents);
-  const Layout x_layout = random_layout(dice, loop, true);
-  const Layout y_layout = random_layout(dice, loop, true);
-  const Layout mask_layout = random_layout(dice, loop, true);
-  const Layout positions = random_layout(dice, loop, true);
-  const Layout out_layout = random_layout(dice, loop, false);
+  const Arrangement x_layout = random_layout(dice, loop, true);
+  const Arrangement y_layout = random_layout(dice, loop, true);
+  const Arrangement mask_layout = random_layout(dice, loop, true);
+  const Arrangement positions = random_layout(dice, loop, true);
+  const Arrangement out_layout = random_layout(dice, loop, false);
   Buffer<T> x = dice.buffer<T>(x_layout.size);
   Buffer<T> y = dice.buffer<T>(y_layout.size);
   auto mask = whole_numbers<std::uint8_t>(dice, mask_layout.size, 0, 2);
@@ -213,8 +213,8 @@ TEMPLATE_TEST_CASE("A long formula gives the results of its steps taken one by o
 
 TEST_CASE("A formula may load many times, be a constant, or overwrite its input") {
   const LoopNest loop = loop_of({50, 30});
-  const Layout layout{loop};
-  const Layout transposed{loop, {1, 0}};
+  const Arrangement layout{loop};
+  const Arrangement transposed{loop, {1, 0}};
   Dice dice{3};
   Buffer<float> x = whole_numbers<float>(dice, layout.size, -9, 9);
   Buffer<float> y = whole_numbers<float>(dice, layout.size, -9, 9);

@@ -31,8 +31,8 @@ void check_reduction(Dice& dice, const AxisSlices& slices, Scratch& scratch) {
   const auto [outer, length, inner] = slices;
   const LoopNest loop =
       dice.flip() ? loop_of({outer, length, inner}) : loop_of({inner * outer, length});
-  const Layout x_layout = dice.flip() ? Layout{loop} : random_layout(dice, loop, false);
-  const Layout y_layout = random_layout(dice, loop, true);
+  const Arrangement x_layout = dice.flip() ? Arrangement{loop} : random_layout(dice, loop, false);
+  const Arrangement y_layout = random_layout(dice, loop, true);
   Buffer<V> x = whole_numbers<V>(dice, x_layout.size, -30, 30);
   Buffer<V> y = whole_numbers<V>(dice, y_layout.size, -3, 3);
   if constexpr (concepts::Scalar<V>) {
@@ -90,7 +90,7 @@ Buffer<float> sums_of(Buffer<float>& x, const AxisSlices& slices, int threads) {
   f.real(Op::abs, f.load(0));
   const ElementProgram program{f.steps};
   const LoopNest loop = loop_of({slices.outer * slices.length * slices.inner});
-  const std::array inputs{Layout{loop}.of(x)};
+  const std::array inputs{Arrangement{loop}.of(x)};
   Buffer<float> sums(slices.outer * slices.inner);
   Scratch scratch = scratch_for<float>(threads);
   Kernels<float>::reduce(scratch.queue(), {&program, loop, inputs}, ReductionOp::sum, slices,

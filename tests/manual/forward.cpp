@@ -1,7 +1,9 @@
 // The code of docs/forward.md.
+#include <array>
 #include <cstdint>
 #include <lamina/lamina.hpp>
 #include <tuple>
+#include <utility>
 
 namespace manual::forward {
 using namespace lamina;
@@ -77,6 +79,20 @@ const FunctionLoss contrastive{[](auto views) {
   return cross_entropy(similarity, positions<0>(a));
 }};
 
+struct Recurrent {
+  static auto forward(auto x) {  // x is (batch, length, width).
+    auto inputs = layer<"input", Linear<16>>(x);
+    auto state = zeros_like(select<1, 0>(inputs));
+    const auto step = [&](auto input) {
+      return state = tanh(input + layer<"cell", Linear<16>>(state));
+    };
+    return [&]<Index... Time>(std::integer_sequence<Index, Time...>) {
+      const std::array states{step(select<1, Time>(inputs))...};  // Braces keep the order.
+      return stack<1>(states[Time]...);
+    }(std::make_integer_sequence<Index, decltype(x)::shape[1]>{});
+  }
+};
+
 struct Siamese {
   static auto forward(auto a, auto b) {
     return std::tuple{layer<"encoder", Linear<4>>(a), layer<"encoder", Linear<4>>(b)};
@@ -88,6 +104,7 @@ void use_each() {
   model.predict<"2.fc1", Shape<8>>(Batch<Shape<1, 28, 28>>(1));
   const Model<Tied, Of<std::int64_t, Shape<32>>> tied;
   const Model<MaskedMean, Sequences> masked;
+  const Model<Recurrent, Shape<5, 3>> recurrent;
   const Model<Poisson, Shape<1>> solver;
   Model<Vae, Shape<784>> vae;
   Trainer{vae, elbo, Adam{}}.step(Batch<Shape<784>>(2));

@@ -45,6 +45,8 @@ struct ArenaBuffer {
   SymInt rows = SymInt::batch();
   // This is false for one of the model's inputs, and for an alias.
   bool in_arena = true;
+  // A pinned buffer has a fixed size and shares its memory with no other, as a stream's state must.
+  bool pinned = false;
   // An alias is the memory of this other buffer, with a gradient of its own. Traced code returns
   // its results as aliases, and `make_plan` finally replaces each with the buffer itself.
   Slot alias_of = no_slot;
@@ -102,19 +104,21 @@ inline bool reuse_input_memory(Slot slot, std::vector<ArenaBuffer>& buffers,
 // Sets the offsets of the buffers whose numbers of rows have this degree, and returns the size of
 // their part of the arena. The buffers must be in the order in which they are first written. A
 // buffer that cannot be written in place takes the lowest gap between live buffers that is large
-// enough. Memory of a fixed size is never reused, since some of it outlives the pass.
+// enough.
 LAMINA_ONE_COPY inline std::size_t assign_offsets(std::vector<ArenaBuffer>& buffers, int degree) {
   std::size_t size = 0;
+  for (ArenaBuffer& buffer : buffers) {
+    if (buffer.pinned && degree == 0)
+      buffer.offset = std::exchange(size, size + buffer.footprint());
+  }
+  const std::size_t start = size;
   // The live buffers are kept sorted by offset.
   std::vector<Slot> live;
   for (Slot slot = 0; slot < buffers.size(); ++slot) {
     ArenaBuffer& buffer = buffers[slot];
     const std::size_t bytes = buffer.footprint();
-    if (bytes == 0 || buffer.rows.degree() != degree) continue;
-    if (degree == 0) {
-      buffer.offset = std::exchange(size, size + bytes);
-      continue;
-    }
+    if (bytes == 0 || buffer.rows.degree() != degree || buffer.pinned) continue;
+    buffer.offset = start;
     std::size_t kept = 0;
     for (const Slot other : live) {
       if (buffers[other].last >= buffer.first) live[kept++] = other;

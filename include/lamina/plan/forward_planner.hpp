@@ -221,11 +221,11 @@ class ForwardPlanner {
     const std::size_t saved = to_size(scalars) * width + to_size(traits.saved_bytes);
     if (plan_.training && saved > 0) bindings.saved = builder_.allocate(saved, node.type.rows);
     if (traits.statistics > 0) {
-      bindings.statistics = builder_.allocate(to_size(traits.statistics) * width, 1);
+      bindings.statistics = builder_.allocate_pinned(to_size(traits.statistics) * width);
     }
     if (traits.reports) builder_.allow_device_errors();
     if (mode_ == PlanMode::streaming && traits.carried_scalars > 0) {
-      bindings.carried = builder_.allocate(to_size(traits.carried_scalars) * width, 1);
+      bindings.carried = builder_.allocate_pinned(to_size(traits.carried_scalars) * width);
       push_back(plan_.carried, bindings.carried);
     }
   }

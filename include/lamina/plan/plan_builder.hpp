@@ -32,6 +32,13 @@ struct PlanBuilder {
     return plan.buffers.size() - 1;
   }
 
+  // Adds a buffer whose size does not depend on the batch size, and whose memory is never reused.
+  Slot allocate_pinned(std::size_t bytes) {
+    const Slot slot = allocate(bytes, 1);
+    plan.buffers[slot].pinned = true;
+    return slot;
+  }
+
   Slot allocate_like(Slot other, bool requires_gradient = false) {
     return allocate(plan.buffers[other].bytes, plan.buffers[other].rows, requires_gradient);
   }
@@ -39,7 +46,8 @@ struct PlanBuilder {
   // Adds the buffer for the pass's records of device-side errors, unless the plan has it already.
   // One record holds the first error of the pass, and the other the result of the latest check.
   void allow_device_errors() {
-    if (plan.device_errors == no_slot) plan.device_errors = allocate(2 * sizeof(DeviceError), 1);
+    if (plan.device_errors == no_slot)
+      plan.device_errors = allocate_pinned(2 * sizeof(DeviceError));
   }
 
   // Returns the buffer that has a buffer's memory, which is the same one unless that is an alias.

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cstddef>
+#include <string>
 #include <vector>
 
 #include "lamina/trace/call.hpp"
@@ -25,17 +26,19 @@ class Gradient {
 
   Term of_sum(Term y) {
     if (!is_connected(y.id)) {
-      fail("grad needs a y that was computed from x. Pass the very value that was used, and not ",
-           "one that is computed again");
+      const std::string& path = tracer_.writer.path();
+      fail("grad needs a y that was computed from x",
+           path.empty() ? "" : text(" (layer \"", path, "\")"),
+           ". Pass the very value that was used, and not one that is computed again");
     }
-    for (TermId id = 0; id <= y.id; ++id) {
+    for (TermId id = first_; id <= y.id; ++id) {
       gradients_.inherit(id);
       if (reads(id, [&](TermId source) { return gradients_.is_required(source); }, true)) {
         gradients_.require(id);
       }
     }
     if (gradients_.is_required(y.id)) gradients_.add(y.id, full_like(y, 1));
-    for (TermId id = y.id + 1; id-- > 0;) {
+    for (TermId id = y.id + 1; id-- > first_;) {
       if (id == x_.id || !gradients_.gradient_of(id).exists()) continue;
       if (terms_[id].primitive == Primitive::external) {
         pass_through_layer(id);
@@ -73,12 +76,13 @@ class Gradient {
   bool is_connected(TermId y) const {
     auto connected = vector_of<std::size_t>(terms_.size());
     connected[x_.id] = 1;
-    for (TermId id = 0; id <= y; ++id) {
-      if (reads(id, [&](TermId source) { return connected[source] != 0; }, false))
+    const auto is_marked = [&](TermId source) { return connected[source] != 0; };
+    auto next = tracer_.derivatives.begin();
+    for (TermId id = first_; id <= y; ++id) {
+      while (next != tracer_.derivatives.end() && next->first < id) ++next;
+      const bool is_derivative = next != tracer_.derivatives.end() && next->first == id;
+      if (reads(id, is_marked, false) || (is_derivative && is_marked(next->second)))
         connected[id] = 1;
-      for (const auto& [derivative, of] : tracer_.derivatives) {
-        if (derivative == id && connected[of] != 0) connected[id] = 1;
-      }
     }
     return connected[y] != 0;
   }
@@ -99,6 +103,8 @@ class Gradient {
   const OpGraph& graph_ = tracer_.writer.graph();
   TermGraph& terms_ = tracer_.terms();
   Term x_;
+  // No earlier term depends on x. A layer may have used a parameter before x stood for it.
+  TermId first_ = x_.primitive() == Primitive::parameter ? 0 : x_.id;
   Backpropagation gradients_{terms_};
 };
 

@@ -59,8 +59,8 @@ TensorValue<Shape<Extents...>> named_tensor(Shape<Extents...> /*shape*/, const I
 
 /// Returns a trained tensor of the present layer, which has no batch axis. Its name in the model is
 /// the layer's path and then `Path`. The initialiser is one of those that `initialize` takes, such
-/// as `Normal{.std = 0.02}`. A name that is used twice gives the same tensor, with the first
-/// initialiser. The model's constructor throws if its shape differs, or a setting is out of range.
+/// as `Normal{.std = 0.02}`. A name that is used twice gives the same tensor. The model's
+/// constructor throws if its shape or its initialiser differs, or if a setting is out of range.
 template <detail::Name Path, concepts::StaticShape S, detail::Initialiser Init>
 detail::trace::TensorValue<S> parameter(const Init& initialiser) {
   return detail::trace::named_tensor<Path>(S{}, initialiser, Parameter::Role::trained);

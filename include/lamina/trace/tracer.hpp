@@ -29,6 +29,22 @@ struct Handle {
   TermId term = no_term;
 };
 
+// Throws if a layer may update one of these buffers in training. A function is computed as late as
+// possible, and again in the backward pass, so it could see either the old values or the new ones.
+LAMINA_LAZY void refuse_changing_buffers(const OpGraph& graph,
+                                         const std::vector<std::size_t>& entries) {
+  for (const OpNode& node : graph.nodes) {
+    if (node.layer->built_in && node.layer->traits.kind != Kind::batch_norm) continue;
+    for (const TensorSlice& slice : node.slices) {
+      for (const std::size_t entry : entries) {
+        if (slice.size == 0 || slice.entry != entry) continue;
+        fail("buffer cannot read \"", graph.directory.entries[entry].name, "\" in training, where ",
+             node.layer->name, " may update it. Read it only if is_training() is false");
+      }
+    }
+  }
+}
+
 // The class is a template only so that a program which traces nothing does not compile it.
 template <int... Lazy>
 class BasicTracer final : public TraceState {
@@ -112,6 +128,8 @@ class BasicTracer final : public TraceState {
   bool depends_on_mode_ = false;
   // This has the term of each of the directory's tensors that a function has asked for.
   std::vector<TermId> tensors_;
+  // These are the positions in the directory of the buffers that `buffer<>` has named in training.
+  std::vector<std::size_t> read_in_training_;
   // Each pair is the path and the type of a layer that traced code has called.
   std::vector<std::pair<std::string, std::string_view>> layers_;
 };
@@ -208,6 +226,15 @@ Term BasicTracer<Lazy...>::tensor(const Parameter& spec, double centre) {
   TensorInfo& entry =
       graph.directory.use(name, spec, graph.scalar, /*may_exist=*/true, /*any_order=*/true);
   if (graph.directory.entries.size() > known) entry.centre = centre;
+  // Which of two calls comes first can depend on the compiler, so neither initialiser can win.
+  const Parameter& first = entry.spec;
+  const bool same_values = first.value == spec.value && first.deviation == spec.deviation &&
+                           first.gain == spec.gain && first.fan_in == spec.fan_in &&
+                           entry.centre == centre;
+  if (entry.any_order && !same_values)
+    fail("the name \"", name, "\" is used with two initialisers");
+  if (writer.training && !entry.trained())
+    push_back(read_in_training_, graph.slice_of(entry).entry);
   entry.add_alias(join_path(writer.path(), spec.name));
   return tensor_at(graph.slice_of(entry).entry);
 }
@@ -259,6 +286,7 @@ void BasicTracer<Lazy...>::sync() {
 template <int... Lazy>
 bool BasicTracer<Lazy...>::finish() {
   sync();
+  if (writer.training) refuse_changing_buffers(writer.graph(), read_in_training_);
   serial_ = new_serial();
   for (TensorInfo& entry : writer.graph().directory.entries) entry.used = false;
   return depends_on_mode_ && writer.training;

@@ -62,7 +62,15 @@ inline constexpr ElementType element_type_for = [] {
 template <concepts::Shape S>
 struct StaticExtents {
   constexpr Index operator[](Index axis) const {
-    return S::extents[to_size(axis < 0 ? axis + S::rank : axis)];
+    if (axis < -S::rank || axis >= S::rank) fail("the shape ", S::extents, " has no axis ", axis);
+    const Index extent = S::extents[to_size(axis < 0 ? axis + S::rank : axis)];
+    // In `sum(x) / x.shape[0]`, `dynamic` would silently count as -1.
+    if (extent == dynamic && !std::is_constant_evaluated()) {
+      fail("shape[", axis,
+           "] is the batch size, which is not a number while a function is traced. ",
+           "Use mean, or count the samples with sum<0>(ones_like(x))");
+    }
+    return extent;
   }
   static constexpr Index size() { return S::rank; }
 };
@@ -99,7 +107,8 @@ class Traced {
   /// The element type is `bool`, an integer type or the model's scalar type.
   using Element = detail::trace::ElementFor<Type, typename Target::Scalar>;
   /// `x.shape[i]` is the extent of an axis, and `x.shape.size()` is the number of axes. Both are
-  /// constant expressions. A negative axis counts from the back.
+  /// constant expressions. A negative axis counts from the back. The batch's extent is `dynamic`,
+  /// and reading it outside a constant expression throws.
   static constexpr detail::trace::StaticExtents<S> shape{};
 
   Traced() = default;
@@ -117,7 +126,7 @@ class Traced {
   /// A traced value has no contents to test or to convert, so these two are compile errors.
   explicit operator bool() const {
     static_assert(!is_checked,
-                  "forward cannot branch on the contents of a value; use where(condition, a, b)");
+                  "forward cannot branch on a value; use where(condition, a, b) or maximum(a, b)");
     return false;
   }
   operator double() const {

@@ -28,8 +28,8 @@ LAMINA_ONE_COPY inline Term gelu(Term x) {
 }
 
 // This is GELU's tanh approximation. It computes 1 + tanh(u) as 2 sigmoid(2 u), for the same
-// reason. The derivatives of a sigmoid near 1 are inaccurate, so it is always evaluated below 1
-// / 2.
+// reason. The derivatives of a sigmoid near 1 are inaccurate, so it is only ever evaluated
+// below one half.
 LAMINA_ONE_COPY inline Term tanh_gelu(Term x) {
   constexpr double scale = 2 * std::numbers::sqrt2 * std::numbers::inv_sqrtpi;
   const Term inner = x * (square(x) * (0.044715 * scale) + scale);

@@ -89,7 +89,7 @@ struct TermData {
   Attributes with{};
   // This is the name of the public function that made the term, for messages and for the profile.
   const char* function = "";
-  // In a planner's graph, this is the value of the model's OpGraph that the term is computed for.
+  // In a planner's graph, this is the position of the OpGraph's node that the term belongs to.
   std::size_t origin = 0;
 
   int count_operands() const {

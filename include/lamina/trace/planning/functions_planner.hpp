@@ -20,6 +20,7 @@
 #include "lamina/trace/graph/inspection.hpp"
 #include "lamina/trace/planning/scheduler.hpp"
 #include "lamina/trace/planning/simplify.hpp"
+#include "lamina/trace/planning/updates.hpp"
 
 namespace lamina::inline LAMINA_ISA::detail::trace {
 
@@ -55,6 +56,7 @@ class FunctionsPlanner final : public FunctionPlanner {
         values_(vector_of<Value>(network_.value_count())),
         scheduler_(builder, terms_, backend) {
     for (std::size_t value = 0; value < values_.size(); ++value) {
+      values_[value].first_term = terms_.size();
       if (fusion_[value].is_function()) copy_function(value);
     }
     find_readers();
@@ -76,12 +78,14 @@ class FunctionsPlanner final : public FunctionPlanner {
   Location compute(std::size_t value) override {
     if (!is_returned(value)) return {};
     const TermId id = values_[value].term;
-    // A padding mask may be computed ahead of its turn, and no gradient passes through it.
+    // A padding mask may be computed before some earlier layers have been bound. Marking the terms
+    // up to it would then miss their gradients, and no gradient passes through it anyway.
     const bool is_real = terms_[id].type == ElementType::real;
     for (; is_real && inherited_ <= id; ++inherited_) gradients_.inherit(inherited_);
     const Extents extents = terms_[id].extents;
     const Place place = scheduler_.compute(id);
-    const bool last = !is_dense(place, extents, plain_order(extents.rank)) &&
+    // The planner can transpose only real numbers, so any other result is returned in plain order.
+    const bool last = is_real && !is_dense(place, extents, plain_order(extents.rank)) &&
                       is_dense(place, extents, order_of(Layout::channels_last, extents.rank));
     Location result{.layout = last ? Layout::channels_last : Layout::plain};
     const Slot owner = scheduler_.compute_buffer(id, order_of(result.layout, extents.rank));
@@ -114,7 +118,12 @@ class FunctionsPlanner final : public FunctionPlanner {
       if (exchange.gradient != no_term) push_back(roots, exchange.gradient);
     }
     for (TermId id = 0; id < forward_terms; ++id) {
-      if (terms_[id].primitive == Primitive::parameter) list_updates(id);
+      const Term gradient = gradients_.gradient_of(id);
+      if (terms_[id].primitive != Primitive::parameter || !gradient.exists()) continue;
+      Place to = place_of_tensor(network_.directory.entries[to_size(terms_[id].with.number)],
+                                 terms_[id].extents);
+      to.base = Base::gradients;
+      split_into_updates(terms_, Update{to, gradient.id}, updates_);
     }
     for (const Update& update : updates_) push_back(roots, update.term);
     schedule_updates();
@@ -133,9 +142,8 @@ class FunctionsPlanner final : public FunctionPlanner {
         return {.of = slot, .term = scheduler_.compute_buffer(exchange.gradient, order)};
       }
       set_place(exchange.gradient, {builder_.gradient_of(slot).sum, layout}, network_.scalar);
-      for (const Update& update : updates_) {
-        if (update.exchange != exchanges_.size()) continue;
-        scheduler_.compute_into(update.to, update.term, /*accumulate=*/true);
+      for (std::size_t i = exchange.first_update; i != no_value; i = updates_[i].next) {
+        scheduler_.compute_into(updates_[i].to, updates_[i].term, /*accumulate=*/true);
       }
     }
     return {};
@@ -149,9 +157,9 @@ class FunctionsPlanner final : public FunctionPlanner {
     // back from there.
     bool read_by_layer = false;
     bool gets_gradient = false;
-    // This says that a gradient reaches the value from any reader, which may be a function.
-    bool on_gradient_path = false;
     bool bound = false;
+    // The terms from this one on were added for this value and the later ones.
+    TermId first_term = 0;
   };
 
   // An Exchange is a buffer that a layer gave to the functions, or that they returned. The backward
@@ -162,14 +170,8 @@ class FunctionsPlanner final : public FunctionPlanner {
     // This many forward operations came before the exchange.
     std::size_t operations = 0;
     TermId gradient = no_term;
-  };
-
-  // An Update is a term to be added to a parameter's gradient, or to a part of it. It is computed
-  // once the backward pass has reached the exchange with this number.
-  struct Update {
-    Place to{};
-    TermId term = no_term;
-    std::size_t exchange = 0;
+    // This starts the list of the updates that can run once the backward pass is here.
+    std::size_t first_update = no_value;
   };
 
   bool is_returned(std::size_t value) const {
@@ -181,6 +183,7 @@ class FunctionsPlanner final : public FunctionPlanner {
   }
 
   void set_place(TermId id, Location location, DType type) {
+    if (location.slot == no_slot) fail("the planner has no buffer for ", terms_[id].function);
     const Extents& extents = terms_[id].extents;
     const Extents strides = dense_strides(extents, order_of(location.layout, extents.rank));
     scheduler_.set_place(id, Place{.base = Base::slot,
@@ -230,62 +233,35 @@ class FunctionsPlanner final : public FunctionPlanner {
   }
 
   // Finds the values that layers read, and those of them that a gradient comes back to. A zero
-  // gradient is not the same as none, since zero times an infinite derivative is NaN.
+  // gradient is not the same as none, since zero times an infinite derivative is NaN. The gradient
+  // is followed through the simplified terms, which may have lost a branch.
   void find_readers() {
-    const auto read = [&](std::size_t source, bool by_layer, bool with_gradient) {
+    auto reached = vector_of<std::size_t>(terms_.size());
+    const auto read = [&](std::size_t source, bool with_gradient) {
       Value& value = values_[fusion_.resolve(source)];
-      value.read_by_layer = value.read_by_layer || by_layer;
-      value.gets_gradient = value.gets_gradient || (by_layer && with_gradient);
-      value.on_gradient_path = value.on_gradient_path || with_gradient;
+      value.read_by_layer = true;
+      value.gets_gradient = value.gets_gradient || with_gradient;
     };
     for (std::size_t i = 0; i < fusion_.outputs().size(); ++i) {
-      read(fusion_.outputs()[i], true, network_.has_gradient(i));
+      read(fusion_.outputs()[i], network_.has_gradient(i));
     }
-    for (std::size_t value = values_.size(); value-- > 0;) {
-      const FusedNode& fused = fusion_[value];
-      if (fused.node == nullptr) continue;
-      const bool on_path =
-          values_[value].on_gradient_path && fused.node->type.type == network_.scalar;
-      if (fused.residual != no_value) read(fused.residual, true, on_path);
-      int i = 0;
-      for (const std::size_t source : fused.node->sources) {
-        const bool passes = !fused.is_function() || passes_gradient(traced_, value, i++);
-        read(source, !fused.is_function(), on_path && passes);
+    TermId id = terms_.size();
+    for (std::size_t number = values_.size(); number-- > 0;) {
+      const Value& value = values_[number];
+      const FusedNode& fused = fusion_[number];
+      if (value.gets_gradient && value.term != no_term) reached[value.term] = 1;
+      while (id > value.first_term) {
+        --id;
+        for (int i = 0; reached[id] != 0 && i < terms_[id].count_operands(); ++i) {
+          if (passes_gradient(terms_, id, i)) reached[terms_[id].operands[to_size(i)]] = 1;
+        }
       }
-    }
-  }
-
-  // Splits a parameter's gradient into terms that a kernel can add to it directly. A sum gives two
-  // updates, and a view or an insert is applied to the destination instead.
-  void list_updates(TermId parameter) {
-    const TermData& tensor = terms_[parameter];
-    Update whole{
-        place_of_tensor(network_.directory.entries[to_size(tensor.with.number)], tensor.extents),
-        gradients_.gradient_of(parameter).id};
-    whole.to.base = Base::gradients;
-    std::vector<Update> parts;
-    // Sums that share their operands could be split an exponential number of times.
-    std::size_t sums = 0;
-    if (whole.term != no_term) push_back(parts, whole);
-    while (!parts.empty()) {
-      const Update part = parts.back();
-      parts.pop_back();
-      const TermData& term = terms_[part.term];
-      Update inner{.term = term.operands[0]};
-      if (term.primitive == Primitive::reshape) {
-        inner.to = reshaped(part.to, term.extents, terms_[inner.term].extents);
-      } else if (term.primitive == Primitive::permute) {
-        inner.to = part.to;
-        inner.to.strides = permuted(part.to.strides, inverse(term.with.order));
-      } else if (term.primitive == Primitive::insert && is_constant(terms_[inner.term], 0)) {
-        inner = Update{window_of(part.to, term.with), term.operands[1]};
-      } else if (term.primitive == Primitive::element && term.with.op == ElementOp::add &&
-                 ++sums < terms_.size()) {
-        inner.to = part.to;
-        push_back(parts, Update{part.to, term.operands[1]});
-      }
-      push_back(inner.to.base == Base::nowhere ? updates_ : parts,
-                inner.to.base == Base::nowhere ? part : inner);
+      if (fused.node == nullptr || fused.is_function()) continue;
+      const bool has_gradient =
+          value.term == no_term ? value.gets_gradient : reached[value.term] != 0;
+      const bool passes = has_gradient && fused.node->type.type == network_.scalar;
+      if (fused.residual != no_value) read(fused.residual, passes);
+      for (const std::size_t source : fused.node->sources) read(source, passes);
     }
   }
 
@@ -304,7 +280,10 @@ class FunctionsPlanner final : public FunctionPlanner {
         if (operand != no_term) waits[id] = (std::max)(waits[id], waits[operand]);
       }
     }
-    for (Update& update : updates_) update.exchange = exchanges_.size() - waits[update.term];
+    for (std::size_t i = updates_.size(); i-- > 0;) {
+      Exchange& last_needed = exchanges_[exchanges_.size() - waits[updates_[i].term]];
+      updates_[i].next = std::exchange(last_needed.first_update, i);
+    }
   }
 
   PlanBuilder& builder_;

@@ -44,7 +44,7 @@ inline const KernelCall& kernel_of(const OpBindings& bindings) {
   return *static_cast<const KernelCall*>(bindings.kernel.get());
 }
 
-// Fills in `array` with a place as it is in the running pass.
+// Fills in `array` with a place as it is in the running pass. Positions get a null address.
 LAMINA_ONE_COPY inline void locate(const Place& place, const PassState& pass, StridedArray& array) {
   const void* data = place.address;
   if (place.base == Base::slot) data = pass.addresses[place.index];

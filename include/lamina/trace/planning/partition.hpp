@@ -40,8 +40,10 @@ class Partition {
       const TermData& term = graph[id];
       const TermId kernel = assign(graph, id);
       for (int i = 0; i < term.count_operands(); ++i) {
+        // A chain of scatters is not deferred, since the scheduler would recurse along it.
         const bool places_it = term.primitive == Primitive::insert ||
-                               (term.primitive == Primitive::scatter_add && i == 0);
+                               (term.primitive == Primitive::scatter_add && i == 0 &&
+                                graph[term.operands[0]].primitive != Primitive::scatter_add);
         note_reader(term.operands[to_size(i)], kernel, places_it);
       }
     }

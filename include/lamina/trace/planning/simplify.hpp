@@ -2,7 +2,7 @@
 // simplifies each term as it is added, and merges it with any equal term. Derivative rules repeat
 // many expressions, so this removes much of the work of a nested `grad`.
 //
-// No simplification changes a result, for any input.
+// A simplification changes no value, except perhaps the sign of a zero.
 #pragma once
 
 #include <utility>
@@ -20,7 +20,12 @@ class SimplifyingGraph final : public TermGraph {
     if (simpler != no_term) return simpler;
     // Equal terms have the same last operand, so only the terms in that operand's list can match.
     const int count = term.count_operands();
-    const std::size_t list = count == 0 ? 0 : term.operands[to_size(count - 1)] + 1;
+    std::size_t list = count == 0 ? 0 : term.operands[to_size(count - 1)] + 1;
+    // These terms are never equal to another, so each is put in its own list.
+    if (term.primitive == Primitive::external || term.primitive == Primitive::random) {
+      list = size() + 1;
+    }
+    if (newest_.size() == size() + 1) push_back(newest_, no_term);
     for (TermId id = newest_[list]; id != no_term; id = older_[id]) {
       const TermData& old = (*this)[id];
       if (old.primitive == term.primitive && old.operands == term.operands &&
@@ -29,7 +34,6 @@ class SimplifyingGraph final : public TermGraph {
       }
     }
     push_back(older_, std::exchange(newest_[list], size()));
-    push_back(newest_, no_term);
     return append(term);
   }
 
