@@ -24,28 +24,42 @@ AS_ON_INTEL = 'extern "C" int mkl_serv_intel_cpu_true() { return 1; }\n'
 class Chain:
     """Times are in seconds."""
 
+    threads: int
     whole: float
+    cheap: float
     alone: dict[str, float]  # by function
 
 
 def measure_chain(program: Path, options: argparse.Namespace) -> list[Chain]:
     def turn(name: str) -> Timing:
-        return Timing(**json.loads(output_of(program, name, options.seconds / 2)))
+        environment = {"OMP_NUM_THREADS": str(threads)}
+        printed = output_of(program, name, options.seconds / 2, environment=environment)
+        return Timing(**json.loads(printed))
 
-    names = ["chain", *(each["name"] for each in listing(program, None))]
+    functions = listing(program, None)
+    threads = options.threads or int(functions[0]["threads"])
+    names = ["chain", "cheap", *(each["name"] for each in functions)]
     say(f"chain: timing {', '.join(names)}")
     turns: Turns = {name: partial(turn, name) for name in names}
     times = median_steps("chain", take_turns(turns, options.rounds))
-    return [Chain(times.pop("chain"), times)]
+    return [Chain(threads, times.pop("chain"), times.pop("cheap"), times)]
 
 
 def chain_markdown(chain: Chain, compiler: str) -> str:
-    rows = [{"Function": "All eight", "Time": duration(chain.whole)}]
+    rows = [
+        {"Function": "The chain", "Time": duration(chain.whole)},
+        {"Function": "The cheap chain", "Time": duration(chain.cheap)},
+    ]
     rows += [
-        {"Function": name, "Time": duration(each), "All eight / this": f"{chain.whole / each:.2f}"}
+        {
+            "Function": name,
+            "Time": duration(each),
+            "Chain / this": f"{chain.whole / each:.2f}",
+            "Cheap chain / this": f"{chain.cheap / each:.2f}",
+        }
         for name, each in chain.alone.items()
     ]
-    return f"{setup(1, compiler)}. Median time of a pass over 64 MB:\n\n{table(rows)}"
+    return f"{setup(chain.threads, compiler)}. Median time of a pass over 64 MB:\n\n{table(rows)}"
 
 
 def resnet_markdown(composed: Measurement, traced: Measurement, compiler: str) -> str:
