@@ -120,7 +120,7 @@ TEST_CASE("set_dropout reaches a layer inside a traced layer, and its derivative
   support::TestModel<Residual<Masked>, Shape<64>, double> model;
   const auto x = support::random_batch<Shape<64>, double>(1);
   model.set_dropout("body.drop", 0.75);
-  const Elements factors = elements(model.forward(x).output() / x);
+  const Elements factors = elements(model.forward(x).output().to<Cpu>() / x);
   const auto count = [&](double factor) {
     return std::ranges::count_if(factors, [&](double one) { return one == Approx(factor); });
   };
