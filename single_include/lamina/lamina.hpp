@@ -23115,6 +23115,8 @@ struct ArenaBuffer {
   SymInt rows = SymInt::batch();
   // This is false for one of the model's inputs, and for an alias.
   bool in_arena = true;
+  // A pinned buffer has a fixed size and shares its memory with no other, as a stream's state must.
+  bool pinned = false;
   // An alias is the memory of this other buffer, with a gradient of its own. Traced code returns
   // its results as aliases, and `make_plan` finally replaces each with the buffer itself.
   Slot alias_of = no_slot;
@@ -23172,19 +23174,21 @@ inline bool reuse_input_memory(Slot slot, std::vector<ArenaBuffer>& buffers,
 // Sets the offsets of the buffers whose numbers of rows have this degree, and returns the size of
 // their part of the arena. The buffers must be in the order in which they are first written. A
 // buffer that cannot be written in place takes the lowest gap between live buffers that is large
-// enough. Memory of a fixed size is never reused, since some of it outlives the pass.
+// enough.
 LAMINA_ONE_COPY inline std::size_t assign_offsets(std::vector<ArenaBuffer>& buffers, int degree) {
   std::size_t size = 0;
+  for (ArenaBuffer& buffer : buffers) {
+    if (buffer.pinned && degree == 0)
+      buffer.offset = std::exchange(size, size + buffer.footprint());
+  }
+  const std::size_t start = size;
   // The live buffers are kept sorted by offset.
   std::vector<Slot> live;
   for (Slot slot = 0; slot < buffers.size(); ++slot) {
     ArenaBuffer& buffer = buffers[slot];
     const std::size_t bytes = buffer.footprint();
-    if (bytes == 0 || buffer.rows.degree() != degree) continue;
-    if (degree == 0) {
-      buffer.offset = std::exchange(size, size + bytes);
-      continue;
-    }
+    if (bytes == 0 || buffer.rows.degree() != degree || buffer.pinned) continue;
+    buffer.offset = start;
     std::size_t kept = 0;
     for (const Slot other : live) {
       if (buffers[other].last >= buffer.first) live[kept++] = other;
@@ -25310,6 +25314,13 @@ struct PlanBuilder {
     return plan.buffers.size() - 1;
   }
 
+  // Adds a buffer whose size does not depend on the batch size, and whose memory is never reused.
+  Slot allocate_pinned(std::size_t bytes) {
+    const Slot slot = allocate(bytes, 1);
+    plan.buffers[slot].pinned = true;
+    return slot;
+  }
+
   Slot allocate_like(Slot other, bool requires_gradient = false) {
     return allocate(plan.buffers[other].bytes, plan.buffers[other].rows, requires_gradient);
   }
@@ -25317,7 +25328,8 @@ struct PlanBuilder {
   // Adds the buffer for the pass's records of device-side errors, unless the plan has it already.
   // One record holds the first error of the pass, and the other the result of the latest check.
   void allow_device_errors() {
-    if (plan.device_errors == no_slot) plan.device_errors = allocate(2 * sizeof(DeviceError), 1);
+    if (plan.device_errors == no_slot)
+      plan.device_errors = allocate_pinned(2 * sizeof(DeviceError));
   }
 
   // Returns the buffer that has a buffer's memory, which is the same one unless that is an alias.
@@ -26109,11 +26121,11 @@ class ForwardPlanner {
     const std::size_t saved = to_size(scalars) * width + to_size(traits.saved_bytes);
     if (plan_.training && saved > 0) bindings.saved = builder_.allocate(saved, node.type.rows);
     if (traits.statistics > 0) {
-      bindings.statistics = builder_.allocate(to_size(traits.statistics) * width, 1);
+      bindings.statistics = builder_.allocate_pinned(to_size(traits.statistics) * width);
     }
     if (traits.reports) builder_.allow_device_errors();
     if (mode_ == PlanMode::streaming && traits.carried_scalars > 0) {
-      bindings.carried = builder_.allocate(to_size(traits.carried_scalars) * width, 1);
+      bindings.carried = builder_.allocate_pinned(to_size(traits.carried_scalars) * width);
       push_back(plan_.carried, bindings.carried);
     }
   }
@@ -47470,7 +47482,7 @@ struct TermData {
   Attributes with{};
   // This is the name of the public function that made the term, for messages and for the profile.
   const char* function = "";
-  // In a planner's graph, this is the value of the model's OpGraph that the term is computed for.
+  // In a planner's graph, this is the position of the OpGraph's node that the term belongs to.
   std::size_t origin = 0;
 
   int count_operands() const {
@@ -47717,7 +47729,7 @@ inline const KernelCall& kernel_of(const OpBindings& bindings) {
   return *static_cast<const KernelCall*>(bindings.kernel.get());
 }
 
-// Fills in `array` with a place as it is in the running pass.
+// Fills in `array` with a place as it is in the running pass. Positions get a null address.
 LAMINA_ONE_COPY inline void locate(const Place& place, const PassState& pass, StridedArray& array) {
   const void* data = place.address;
   if (place.base == Base::slot) data = pass.addresses[place.index];
@@ -50749,8 +50761,10 @@ class Partition {
       const TermData& term = graph[id];
       const TermId kernel = assign(graph, id);
       for (int i = 0; i < term.count_operands(); ++i) {
+        // A chain of scatters is not deferred, since the scheduler would recurse along it.
         const bool places_it = term.primitive == Primitive::insert ||
-                               (term.primitive == Primitive::scatter_add && i == 0);
+                               (term.primitive == Primitive::scatter_add && i == 0 &&
+                                graph[term.operands[0]].primitive != Primitive::scatter_add);
         note_reader(term.operands[to_size(i)], kernel, places_it);
       }
     }
@@ -51152,7 +51166,7 @@ class Scheduler {
 // simplifies each term as it is added, and merges it with any equal term. Derivative rules repeat
 // many expressions, so this removes much of the work of a nested `grad`.
 //
-// No simplification changes a result, for any input.
+// A simplification changes no value, except perhaps the sign of a zero.
 
 #include <utility>
 #include <vector>
@@ -51167,7 +51181,12 @@ class SimplifyingGraph final : public TermGraph {
     if (simpler != no_term) return simpler;
     // Equal terms have the same last operand, so only the terms in that operand's list can match.
     const int count = term.count_operands();
-    const std::size_t list = count == 0 ? 0 : term.operands[to_size(count - 1)] + 1;
+    std::size_t list = count == 0 ? 0 : term.operands[to_size(count - 1)] + 1;
+    // These terms are never equal to another, so each is put in its own list.
+    if (term.primitive == Primitive::external || term.primitive == Primitive::random) {
+      list = size() + 1;
+    }
+    if (newest_.size() == size() + 1) push_back(newest_, no_term);
     for (TermId id = newest_[list]; id != no_term; id = older_[id]) {
       const TermData& old = (*this)[id];
       if (old.primitive == term.primitive && old.operands == term.operands &&
@@ -51176,7 +51195,6 @@ class SimplifyingGraph final : public TermGraph {
       }
     }
     push_back(older_, std::exchange(newest_[list], size()));
-    push_back(newest_, no_term);
     return append(term);
   }
 
@@ -51262,6 +51280,56 @@ class SimplifyingGraph final : public TermGraph {
 
 }  // namespace lamina::inline LAMINA_ISA::detail::trace
 
+// ---- lamina/trace/planning/updates.hpp ----
+
+// Splits a parameter's gradient into terms that kernels can add straight to the model's gradients,
+// so that a GEMM or a scatter needs no temporary as large as the parameter.
+
+#include <cstddef>
+#include <vector>
+
+namespace lamina::inline LAMINA_ISA::detail::trace {
+
+// An Update is a term to be added to a parameter's gradient, or to a part of it.
+struct Update {
+  Place to{};
+  TermId term = no_term;
+  // This links the updates that run at the same point of the backward pass.
+  std::size_t next = 0;
+};
+
+// Appends updates that together do the same as `whole`. A sum gives two of them, and a view or an
+// insert is applied to the destination instead.
+LAMINA_LAZY void split_into_updates(const TermGraph& terms, const Update& whole,
+                                    std::vector<Update>& updates) {
+  std::vector<Update> parts;
+  push_back(parts, whole);
+  // Sums that share their operands could be split an exponential number of times.
+  std::size_t sums = 0;
+  while (!parts.empty()) {
+    const Update part = parts.back();
+    parts.pop_back();
+    const TermData& term = terms[part.term];
+    Update inner{.term = term.operands[0]};
+    if (term.primitive == Primitive::reshape) {
+      inner.to = reshaped(part.to, term.extents, terms[inner.term].extents);
+    } else if (term.primitive == Primitive::permute) {
+      inner.to = part.to;
+      inner.to.strides = permuted(part.to.strides, inverse(term.with.order));
+    } else if (term.primitive == Primitive::insert && is_constant(terms[inner.term], 0)) {
+      inner = Update{window_of(part.to, term.with), term.operands[1]};
+    } else if (term.primitive == Primitive::element && term.with.op == ElementOp::add &&
+               ++sums < terms.size()) {
+      inner.to = part.to;
+      push_back(parts, Update{part.to, term.operands[1]});
+    }
+    const bool is_split = inner.to.base != Base::nowhere;
+    push_back(is_split ? parts : updates, is_split ? inner : part);
+  }
+}
+
+}  // namespace lamina::inline LAMINA_ISA::detail::trace
+
 namespace lamina::inline LAMINA_ISA::detail::trace {
 
 // Returns the order in memory of a layer's input or output.
@@ -51296,6 +51364,7 @@ class FunctionsPlanner final : public FunctionPlanner {
         values_(vector_of<Value>(network_.value_count())),
         scheduler_(builder, terms_, backend) {
     for (std::size_t value = 0; value < values_.size(); ++value) {
+      values_[value].first_term = terms_.size();
       if (fusion_[value].is_function()) copy_function(value);
     }
     find_readers();
@@ -51317,12 +51386,14 @@ class FunctionsPlanner final : public FunctionPlanner {
   Location compute(std::size_t value) override {
     if (!is_returned(value)) return {};
     const TermId id = values_[value].term;
-    // A padding mask may be computed ahead of its turn, and no gradient passes through it.
+    // A padding mask may be computed before some earlier layers have been bound. Marking the terms
+    // up to it would then miss their gradients, and no gradient passes through it anyway.
     const bool is_real = terms_[id].type == ElementType::real;
     for (; is_real && inherited_ <= id; ++inherited_) gradients_.inherit(inherited_);
     const Extents extents = terms_[id].extents;
     const Place place = scheduler_.compute(id);
-    const bool last = !is_dense(place, extents, plain_order(extents.rank)) &&
+    // The planner can transpose only real numbers, so any other result is returned in plain order.
+    const bool last = is_real && !is_dense(place, extents, plain_order(extents.rank)) &&
                       is_dense(place, extents, order_of(Layout::channels_last, extents.rank));
     Location result{.layout = last ? Layout::channels_last : Layout::plain};
     const Slot owner = scheduler_.compute_buffer(id, order_of(result.layout, extents.rank));
@@ -51355,7 +51426,12 @@ class FunctionsPlanner final : public FunctionPlanner {
       if (exchange.gradient != no_term) push_back(roots, exchange.gradient);
     }
     for (TermId id = 0; id < forward_terms; ++id) {
-      if (terms_[id].primitive == Primitive::parameter) list_updates(id);
+      const Term gradient = gradients_.gradient_of(id);
+      if (terms_[id].primitive != Primitive::parameter || !gradient.exists()) continue;
+      Place to = place_of_tensor(network_.directory.entries[to_size(terms_[id].with.number)],
+                                 terms_[id].extents);
+      to.base = Base::gradients;
+      split_into_updates(terms_, Update{to, gradient.id}, updates_);
     }
     for (const Update& update : updates_) push_back(roots, update.term);
     schedule_updates();
@@ -51374,9 +51450,8 @@ class FunctionsPlanner final : public FunctionPlanner {
         return {.of = slot, .term = scheduler_.compute_buffer(exchange.gradient, order)};
       }
       set_place(exchange.gradient, {builder_.gradient_of(slot).sum, layout}, network_.scalar);
-      for (const Update& update : updates_) {
-        if (update.exchange != exchanges_.size()) continue;
-        scheduler_.compute_into(update.to, update.term, /*accumulate=*/true);
+      for (std::size_t i = exchange.first_update; i != no_value; i = updates_[i].next) {
+        scheduler_.compute_into(updates_[i].to, updates_[i].term, /*accumulate=*/true);
       }
     }
     return {};
@@ -51390,9 +51465,9 @@ class FunctionsPlanner final : public FunctionPlanner {
     // back from there.
     bool read_by_layer = false;
     bool gets_gradient = false;
-    // This says that a gradient reaches the value from any reader, which may be a function.
-    bool on_gradient_path = false;
     bool bound = false;
+    // The terms from this one on were added for this value and the later ones.
+    TermId first_term = 0;
   };
 
   // An Exchange is a buffer that a layer gave to the functions, or that they returned. The backward
@@ -51403,14 +51478,8 @@ class FunctionsPlanner final : public FunctionPlanner {
     // This many forward operations came before the exchange.
     std::size_t operations = 0;
     TermId gradient = no_term;
-  };
-
-  // An Update is a term to be added to a parameter's gradient, or to a part of it. It is computed
-  // once the backward pass has reached the exchange with this number.
-  struct Update {
-    Place to{};
-    TermId term = no_term;
-    std::size_t exchange = 0;
+    // This starts the list of the updates that can run once the backward pass is here.
+    std::size_t first_update = no_value;
   };
 
   bool is_returned(std::size_t value) const {
@@ -51422,6 +51491,7 @@ class FunctionsPlanner final : public FunctionPlanner {
   }
 
   void set_place(TermId id, Location location, DType type) {
+    if (location.slot == no_slot) fail("the planner has no buffer for ", terms_[id].function);
     const Extents& extents = terms_[id].extents;
     const Extents strides = dense_strides(extents, order_of(location.layout, extents.rank));
     scheduler_.set_place(id, Place{.base = Base::slot,
@@ -51471,62 +51541,35 @@ class FunctionsPlanner final : public FunctionPlanner {
   }
 
   // Finds the values that layers read, and those of them that a gradient comes back to. A zero
-  // gradient is not the same as none, since zero times an infinite derivative is NaN.
+  // gradient is not the same as none, since zero times an infinite derivative is NaN. The gradient
+  // is followed through the simplified terms, which may have lost a branch.
   void find_readers() {
-    const auto read = [&](std::size_t source, bool by_layer, bool with_gradient) {
+    auto reached = vector_of<std::size_t>(terms_.size());
+    const auto read = [&](std::size_t source, bool with_gradient) {
       Value& value = values_[fusion_.resolve(source)];
-      value.read_by_layer = value.read_by_layer || by_layer;
-      value.gets_gradient = value.gets_gradient || (by_layer && with_gradient);
-      value.on_gradient_path = value.on_gradient_path || with_gradient;
+      value.read_by_layer = true;
+      value.gets_gradient = value.gets_gradient || with_gradient;
     };
     for (std::size_t i = 0; i < fusion_.outputs().size(); ++i) {
-      read(fusion_.outputs()[i], true, network_.has_gradient(i));
+      read(fusion_.outputs()[i], network_.has_gradient(i));
     }
-    for (std::size_t value = values_.size(); value-- > 0;) {
-      const FusedNode& fused = fusion_[value];
-      if (fused.node == nullptr) continue;
-      const bool on_path =
-          values_[value].on_gradient_path && fused.node->type.type == network_.scalar;
-      if (fused.residual != no_value) read(fused.residual, true, on_path);
-      int i = 0;
-      for (const std::size_t source : fused.node->sources) {
-        const bool passes = !fused.is_function() || passes_gradient(traced_, value, i++);
-        read(source, !fused.is_function(), on_path && passes);
+    TermId id = terms_.size();
+    for (std::size_t number = values_.size(); number-- > 0;) {
+      const Value& value = values_[number];
+      const FusedNode& fused = fusion_[number];
+      if (value.gets_gradient && value.term != no_term) reached[value.term] = 1;
+      while (id > value.first_term) {
+        --id;
+        for (int i = 0; reached[id] != 0 && i < terms_[id].count_operands(); ++i) {
+          if (passes_gradient(terms_, id, i)) reached[terms_[id].operands[to_size(i)]] = 1;
+        }
       }
-    }
-  }
-
-  // Splits a parameter's gradient into terms that a kernel can add to it directly. A sum gives two
-  // updates, and a view or an insert is applied to the destination instead.
-  void list_updates(TermId parameter) {
-    const TermData& tensor = terms_[parameter];
-    Update whole{
-        place_of_tensor(network_.directory.entries[to_size(tensor.with.number)], tensor.extents),
-        gradients_.gradient_of(parameter).id};
-    whole.to.base = Base::gradients;
-    std::vector<Update> parts;
-    // Sums that share their operands could be split an exponential number of times.
-    std::size_t sums = 0;
-    if (whole.term != no_term) push_back(parts, whole);
-    while (!parts.empty()) {
-      const Update part = parts.back();
-      parts.pop_back();
-      const TermData& term = terms_[part.term];
-      Update inner{.term = term.operands[0]};
-      if (term.primitive == Primitive::reshape) {
-        inner.to = reshaped(part.to, term.extents, terms_[inner.term].extents);
-      } else if (term.primitive == Primitive::permute) {
-        inner.to = part.to;
-        inner.to.strides = permuted(part.to.strides, inverse(term.with.order));
-      } else if (term.primitive == Primitive::insert && is_constant(terms_[inner.term], 0)) {
-        inner = Update{window_of(part.to, term.with), term.operands[1]};
-      } else if (term.primitive == Primitive::element && term.with.op == ElementOp::add &&
-                 ++sums < terms_.size()) {
-        inner.to = part.to;
-        push_back(parts, Update{part.to, term.operands[1]});
-      }
-      push_back(inner.to.base == Base::nowhere ? updates_ : parts,
-                inner.to.base == Base::nowhere ? part : inner);
+      if (fused.node == nullptr || fused.is_function()) continue;
+      const bool has_gradient =
+          value.term == no_term ? value.gets_gradient : reached[value.term] != 0;
+      const bool passes = has_gradient && fused.node->type.type == network_.scalar;
+      if (fused.residual != no_value) read(fused.residual, passes);
+      for (const std::size_t source : fused.node->sources) read(source, passes);
     }
   }
 
@@ -51545,7 +51588,10 @@ class FunctionsPlanner final : public FunctionPlanner {
         if (operand != no_term) waits[id] = (std::max)(waits[id], waits[operand]);
       }
     }
-    for (Update& update : updates_) update.exchange = exchanges_.size() - waits[update.term];
+    for (std::size_t i = updates_.size(); i-- > 0;) {
+      Exchange& last_needed = exchanges_[exchanges_.size() - waits[updates_[i].term]];
+      updates_[i].next = std::exchange(last_needed.first_update, i);
+    }
   }
 
   PlanBuilder& builder_;
@@ -51601,6 +51647,22 @@ struct Handle {
   std::uint64_t trace = 0;
   TermId term = no_term;
 };
+
+// Throws if a layer may update one of these buffers in training. A function is computed as late as
+// possible, and again in the backward pass, so it could see either the old values or the new ones.
+LAMINA_LAZY void refuse_changing_buffers(const OpGraph& graph,
+                                         const std::vector<std::size_t>& entries) {
+  for (const OpNode& node : graph.nodes) {
+    if (node.layer->built_in && node.layer->traits.kind != Kind::batch_norm) continue;
+    for (const TensorSlice& slice : node.slices) {
+      for (const std::size_t entry : entries) {
+        if (slice.size == 0 || slice.entry != entry) continue;
+        fail("buffer cannot read \"", graph.directory.entries[entry].name, "\" in training, where ",
+             node.layer->name, " may update it. Read it only if is_training() is false");
+      }
+    }
+  }
+}
 
 // The class is a template only so that a program which traces nothing does not compile it.
 template <int... Lazy>
@@ -51685,6 +51747,8 @@ class BasicTracer final : public TraceState {
   bool depends_on_mode_ = false;
   // This has the term of each of the directory's tensors that a function has asked for.
   std::vector<TermId> tensors_;
+  // These are the positions in the directory of the buffers that `buffer<>` has named in training.
+  std::vector<std::size_t> read_in_training_;
   // Each pair is the path and the type of a layer that traced code has called.
   std::vector<std::pair<std::string, std::string_view>> layers_;
 };
@@ -51781,6 +51845,15 @@ Term BasicTracer<Lazy...>::tensor(const Parameter& spec, double centre) {
   TensorInfo& entry =
       graph.directory.use(name, spec, graph.scalar, /*may_exist=*/true, /*any_order=*/true);
   if (graph.directory.entries.size() > known) entry.centre = centre;
+  // Which of two calls comes first can depend on the compiler, so neither initialiser can win.
+  const Parameter& first = entry.spec;
+  const bool same_values = first.value == spec.value && first.deviation == spec.deviation &&
+                           first.gain == spec.gain && first.fan_in == spec.fan_in &&
+                           entry.centre == centre;
+  if (entry.any_order && !same_values)
+    fail("the name \"", name, "\" is used with two initialisers");
+  if (writer.training && !entry.trained())
+    push_back(read_in_training_, graph.slice_of(entry).entry);
   entry.add_alias(join_path(writer.path(), spec.name));
   return tensor_at(graph.slice_of(entry).entry);
 }
@@ -51832,6 +51905,7 @@ void BasicTracer<Lazy...>::sync() {
 template <int... Lazy>
 bool BasicTracer<Lazy...>::finish() {
   sync();
+  if (writer.training) refuse_changing_buffers(writer.graph(), read_in_training_);
   serial_ = new_serial();
   for (TensorInfo& entry : writer.graph().directory.entries) entry.used = false;
   return depends_on_mode_ && writer.training;
@@ -51884,7 +51958,15 @@ inline constexpr ElementType element_type_for = [] {
 template <concepts::Shape S>
 struct StaticExtents {
   constexpr Index operator[](Index axis) const {
-    return S::extents[to_size(axis < 0 ? axis + S::rank : axis)];
+    if (axis < -S::rank || axis >= S::rank) fail("the shape ", S::extents, " has no axis ", axis);
+    const Index extent = S::extents[to_size(axis < 0 ? axis + S::rank : axis)];
+    // In `sum(x) / x.shape[0]`, `dynamic` would silently count as -1.
+    if (extent == dynamic && !std::is_constant_evaluated()) {
+      fail("shape[", axis,
+           "] is the batch size, which is not a number while a function is traced. ",
+           "Use mean, or count the samples with sum<0>(ones_like(x))");
+    }
+    return extent;
   }
   static constexpr Index size() { return S::rank; }
 };
@@ -51921,7 +52003,8 @@ class Traced {
   /// The element type is `bool`, an integer type or the model's scalar type.
   using Element = detail::trace::ElementFor<Type, typename Target::Scalar>;
   /// `x.shape[i]` is the extent of an axis, and `x.shape.size()` is the number of axes. Both are
-  /// constant expressions. A negative axis counts from the back.
+  /// constant expressions. A negative axis counts from the back. The batch's extent is `dynamic`,
+  /// and reading it outside a constant expression throws.
   static constexpr detail::trace::StaticExtents<S> shape{};
 
   Traced() = default;
@@ -51939,7 +52022,7 @@ class Traced {
   /// A traced value has no contents to test or to convert, so these two are compile errors.
   explicit operator bool() const {
     static_assert(!is_checked,
-                  "forward cannot branch on the contents of a value; use where(condition, a, b)");
+                  "forward cannot branch on a value; use where(condition, a, b) or maximum(a, b)");
     return false;
   }
   operator double() const {
@@ -52271,8 +52354,8 @@ TensorValue<Shape<Extents...>> named_tensor(Shape<Extents...> /*shape*/, const I
 
 /// Returns a trained tensor of the present layer, which has no batch axis. Its name in the model is
 /// the layer's path and then `Path`. The initialiser is one of those that `initialize` takes, such
-/// as `Normal{.std = 0.02}`. A name that is used twice gives the same tensor, with the first
-/// initialiser. The model's constructor throws if its shape differs, or a setting is out of range.
+/// as `Normal{.std = 0.02}`. A name that is used twice gives the same tensor. The model's
+/// constructor throws if its shape or its initialiser differs, or if a setting is out of range.
 template <detail::Name Path, concepts::StaticShape S, detail::Initialiser Init>
 detail::trace::TensorValue<S> parameter(const Init& initialiser) {
   return detail::trace::named_tensor<Path>(S{}, initialiser, Parameter::Role::trained);
@@ -55819,8 +55902,8 @@ LAMINA_ONE_COPY inline Term gelu(Term x) {
 }
 
 // This is GELU's tanh approximation. It computes 1 + tanh(u) as 2 sigmoid(2 u), for the same
-// reason. The derivatives of a sigmoid near 1 are inaccurate, so it is always evaluated below 1
-// / 2.
+// reason. The derivatives of a sigmoid near 1 are inaccurate, so it is only ever evaluated
+// below one half.
 LAMINA_ONE_COPY inline Term tanh_gelu(Term x) {
   constexpr double scale = 2 * std::numbers::sqrt2 * std::numbers::inv_sqrtpi;
   const Term inner = x * (square(x) * (0.044715 * scale) + scale);
@@ -58664,6 +58747,7 @@ detail::trace::Result<detail::trace::ReverseAxes<Axes...>, X> flip(const X& x) {
 // `detach`. The derivative is then planned, fused and differentiated like any other value.
 
 #include <cstddef>
+#include <string>
 #include <vector>
 
 // ---- lamina/trace/layer_rules/layer_rules.hpp ----
@@ -59178,17 +59262,19 @@ class Gradient {
 
   Term of_sum(Term y) {
     if (!is_connected(y.id)) {
-      fail("grad needs a y that was computed from x. Pass the very value that was used, and not ",
-           "one that is computed again");
+      const std::string& path = tracer_.writer.path();
+      fail("grad needs a y that was computed from x",
+           path.empty() ? "" : text(" (layer \"", path, "\")"),
+           ". Pass the very value that was used, and not one that is computed again");
     }
-    for (TermId id = 0; id <= y.id; ++id) {
+    for (TermId id = first_; id <= y.id; ++id) {
       gradients_.inherit(id);
       if (reads(id, [&](TermId source) { return gradients_.is_required(source); }, true)) {
         gradients_.require(id);
       }
     }
     if (gradients_.is_required(y.id)) gradients_.add(y.id, full_like(y, 1));
-    for (TermId id = y.id + 1; id-- > 0;) {
+    for (TermId id = y.id + 1; id-- > first_;) {
       if (id == x_.id || !gradients_.gradient_of(id).exists()) continue;
       if (terms_[id].primitive == Primitive::external) {
         pass_through_layer(id);
@@ -59226,12 +59312,13 @@ class Gradient {
   bool is_connected(TermId y) const {
     auto connected = vector_of<std::size_t>(terms_.size());
     connected[x_.id] = 1;
-    for (TermId id = 0; id <= y; ++id) {
-      if (reads(id, [&](TermId source) { return connected[source] != 0; }, false))
+    const auto is_marked = [&](TermId source) { return connected[source] != 0; };
+    auto next = tracer_.derivatives.begin();
+    for (TermId id = first_; id <= y; ++id) {
+      while (next != tracer_.derivatives.end() && next->first < id) ++next;
+      const bool is_derivative = next != tracer_.derivatives.end() && next->first == id;
+      if (reads(id, is_marked, false) || (is_derivative && is_marked(next->second)))
         connected[id] = 1;
-      for (const auto& [derivative, of] : tracer_.derivatives) {
-        if (derivative == id && connected[of] != 0) connected[id] = 1;
-      }
     }
     return connected[y] != 0;
   }
@@ -59252,6 +59339,8 @@ class Gradient {
   const OpGraph& graph_ = tracer_.writer.graph();
   TermGraph& terms_ = tracer_.terms();
   Term x_;
+  // No earlier term depends on x. A layer may have used a parameter before x stood for it.
+  TermId first_ = x_.primitive() == Primitive::parameter ? 0 : x_.id;
   Backpropagation gradients_{terms_};
 };
 
