@@ -94,9 +94,11 @@ TEST_CASE("Buffers that are alive together never share memory") {
   };
   int clashes = 0;
   for (const detail::ArenaBuffer& a : plan.buffers) {
+    if (!a.in_arena) continue;
     REQUIRE(end(a) <= plan.arena.bytes(batch));
     REQUIRE(begin(a) % detail::alignment == 0);
     for (const detail::ArenaBuffer& b : plan.buffers) {
+      if (!b.in_arena) continue;
       const bool handed_over = takes_over(a, b) || takes_over(b, a);
       const bool together = &a != &b && a.first <= b.last && b.first <= a.last && !handed_over;
       clashes += together && begin(a) < end(b) && begin(b) < end(a) ? 1 : 0;

@@ -7,7 +7,7 @@
 #include "lamina/trace/graph/activations.hpp"
 #include "lamina/trace/graph/primitives.hpp"
 
-namespace lamina {
+namespace lamina::inline LAMINA_ISA {
 
 /// These are the options of `gelu`.
 struct GeluOptions {
@@ -23,9 +23,6 @@ struct SoftplusOptions {
   double threshold = 20;
 };
 
-}  // namespace lamina
-
-namespace lamina::inline LAMINA_ISA {
 namespace detail::trace {
 
 // This describes an activation that has one setting.

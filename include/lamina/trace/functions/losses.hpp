@@ -8,7 +8,7 @@
 #include "lamina/trace/call.hpp"
 #include "lamina/trace/graph/losses.hpp"
 
-namespace lamina {
+namespace lamina::inline LAMINA_ISA {
 
 /// These are the options of `cross_entropy`.
 struct CrossEntropyOptions {
@@ -24,9 +24,6 @@ struct KlDivOptions {
   bool log_target = false;
 };
 
-}  // namespace lamina
-
-namespace lamina::inline LAMINA_ISA {
 namespace detail::trace {
 
 // Returns whether two shapes can be equal. Only a tensor's dynamic extent can equal a static one.

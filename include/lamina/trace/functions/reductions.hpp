@@ -9,7 +9,7 @@
 #include "lamina/trace/functions/axes.hpp"
 #include "lamina/trace/graph/statistics.hpp"
 
-namespace lamina {
+namespace lamina::inline LAMINA_ISA {
 
 /// These are the options of `var`.
 struct VarOptions {
@@ -25,9 +25,6 @@ struct NormalizeOptions {
   double eps = 1e-12;
 };
 
-}  // namespace lamina
-
-namespace lamina::inline LAMINA_ISA {
 namespace detail::trace {
 
 // Those from `mean` on need real numbers.

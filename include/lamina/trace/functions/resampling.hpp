@@ -9,7 +9,7 @@
 #include "lamina/trace/graph/interpolation.hpp"
 #include "lamina/trace/graph/joining.hpp"
 
-namespace lamina {
+namespace lamina::inline LAMINA_ISA {
 
 /// `Interpolation` says how `interpolate` computes an element. `nearest` copies one, for any number
 /// of spatial axes. The others interpolate along one, two or three axes.
@@ -24,9 +24,6 @@ struct InterpolateOptions {
   bool align_corners = false;
 };
 
-}  // namespace lamina
-
-namespace lamina::inline LAMINA_ISA {
 namespace detail::trace {
 
 template <Index... Counts>

@@ -9,7 +9,7 @@
 
 #include "lamina/trace/graph/primitives.hpp"
 
-namespace lamina {
+namespace lamina::inline LAMINA_ISA {
 
 /// `PadMode` says what `pad` puts beyond the edges: one number, the mirror image without the edge
 /// itself, copies of the edge, or the elements of the opposite side.
@@ -23,7 +23,7 @@ struct PadOptions {
   double value = 0;
 };
 
-}  // namespace lamina
+}  // namespace lamina::inline LAMINA_ISA
 
 namespace lamina::inline LAMINA_ISA::detail::trace {
 
