@@ -22806,7 +22806,7 @@ constexpr Traits traits_of() {
 // because all of a layer's requirements are evaluated, even for an input of the wrong rank.
 template <concepts::Shape S>
 constexpr Index extent_of(int axis) {
-  return axis >= 0 && axis < S::rank ? S::extents[to_size(axis)] : 1;
+  return to_size(axis) < S::extents.size() ? S::extents[to_size(axis)] : 1;
 }
 
 template <concepts::StaticShape S, Index Last, std::size_t... Axes>
@@ -55933,7 +55933,7 @@ LAMINA_ONE_COPY inline Term hardswish(Term x) { return x * hardsigmoid(x); }
 
 }  // namespace lamina::inline LAMINA_ISA::detail::trace
 
-namespace lamina {
+namespace lamina::inline LAMINA_ISA {
 
 /// These are the options of `gelu`.
 struct GeluOptions {
@@ -55949,9 +55949,6 @@ struct SoftplusOptions {
   double threshold = 20;
 };
 
-}  // namespace lamina
-
-namespace lamina::inline LAMINA_ISA {
 namespace detail::trace {
 
 // This describes an activation that has one setting.
@@ -56550,24 +56547,29 @@ struct WhereCall {
 
 }  // namespace detail::trace
 
-/// These six broadcast their operands, and compare them element by element. Only `!=` holds for a
-/// NaN. `==` and `!=` on two tensors are different functions, which give one `bool`.
+/// Returns where `a` is less than `b`. Every comparison broadcasts its operands.
 template <class A, class B>
   requires detail::trace::Comparable<A, B>
 detail::trace::Result<detail::trace::Predicate, A, B> operator<(const A& a, const B& b) {
   return call(detail::trace::Predicate{"operator<", detail::ElementOp::less}, a, b);
 }
+
+/// Returns where `a` is greater than `b`.
 template <class A, class B>
   requires detail::trace::Comparable<A, B>
 detail::trace::Result<detail::trace::Predicate, A, B> operator>(const A& a, const B& b) {
   return call(detail::trace::Predicate{"operator>", detail::ElementOp::less, /*swapped=*/true}, a,
               b);
 }
+
+/// Returns where `a` is at most `b`.
 template <class A, class B>
   requires detail::trace::Comparable<A, B>
 detail::trace::Result<detail::trace::Predicate, A, B> operator<=(const A& a, const B& b) {
   return call(detail::trace::Predicate{"operator<=", detail::ElementOp::less_equal}, a, b);
 }
+
+/// Returns where `a` is at least `b`.
 template <class A, class B>
   requires detail::trace::Comparable<A, B>
 detail::trace::Result<detail::trace::Predicate, A, B> operator>=(const A& a, const B& b) {
@@ -56575,29 +56577,36 @@ detail::trace::Result<detail::trace::Predicate, A, B> operator>=(const A& a, con
       detail::trace::Predicate{"operator>=", detail::ElementOp::less_equal, /*swapped=*/true}, a,
       b);
 }
+
+/// Returns where the elements are equal. On two tensors, `==` and `!=` give one `bool` instead.
 template <class A, class B>
   requires detail::trace::Equatable<A, B>
 detail::trace::Result<detail::trace::Predicate, A, B> operator==(const A& a, const B& b) {
   return call(detail::trace::Predicate{"operator==", detail::ElementOp::equal}, a, b);
 }
+
+/// Returns where the elements differ, which they do if either is NaN.
 template <class A, class B>
   requires detail::trace::Equatable<A, B>
 detail::trace::Result<detail::trace::Predicate, A, B> operator!=(const A& a, const B& b) {
   return call(detail::trace::Predicate{"operator!=", detail::ElementOp::not_equal}, a, b);
 }
 
-/// These three are PyTorch's `logical_and`, `logical_or` and `logical_not`. Anything but zero
-/// counts as true, and both operands are always computed.
+/// Returns where neither operand is zero. Both are always computed.
 template <class A, class B>
   requires detail::trace::Comparable<A, B>
 detail::trace::Result<detail::trace::Predicate, A, B> operator&&(const A& a, const B& b) {
   return call(detail::trace::Predicate{"operator&&", detail::ElementOp::minimum}, a, b);
 }
+
+/// Returns where either operand is not zero. Both are always computed.
 template <class A, class B>
   requires detail::trace::Comparable<A, B>
 detail::trace::Result<detail::trace::Predicate, A, B> operator||(const A& a, const B& b) {
   return call(detail::trace::Predicate{"operator||", detail::ElementOp::maximum}, a, b);
 }
+
+/// Returns where an element is zero.
 template <detail::trace::Array X>
 detail::trace::Result<detail::trace::UnaryPredicate, X> operator!(const X& x) {
   return call(detail::trace::UnaryPredicate{"operator!", detail::trace::negation}, x);
@@ -56821,7 +56830,7 @@ detail::trace::Result<detail::trace::AffineMap, X, Weight, Bias...> linear(const
 #include <initializer_list>
 #include <span>
 
-namespace lamina {
+namespace lamina::inline LAMINA_ISA {
 
 /// `PadMode` says what `pad` puts beyond the edges: one number, the mirror image without the edge
 /// itself, copies of the edge, or the elements of the opposite side.
@@ -56835,7 +56844,7 @@ struct PadOptions {
   double value = 0;
 };
 
-}  // namespace lamina
+}  // namespace lamina::inline LAMINA_ISA
 
 namespace lamina::inline LAMINA_ISA::detail::trace {
 
@@ -57309,12 +57318,14 @@ detail::trace::Result<detail::trace::LookUpRows, Ids, Table> embedding(const Ids
   return call(detail::trace::LookUpRows{}, ids, table);
 }
 
-/// These two zero the elements above or below a diagonal of the last two axes. A positive
-/// `diagonal` is above the main one.
+/// Zeroes the elements above a diagonal of the last two axes. A positive `diagonal` is above the
+/// main one.
 template <detail::trace::Array X>
 detail::trace::Result<detail::trace::TriangleOf<true>, X> tril(const X& x, Index diagonal = 0) {
   return call(detail::trace::TriangleOf<true>{diagonal}, x);
 }
+
+/// Zeroes the elements below a diagonal, which is numbered as in `tril`.
 template <detail::trace::Array X>
 detail::trace::Result<detail::trace::TriangleOf<false>, X> triu(const X& x, Index diagonal = 0) {
   return call(detail::trace::TriangleOf<false>{diagonal}, x);
@@ -57514,7 +57525,7 @@ LAMINA_ONE_COPY inline Term kl_div_of_logs(Term log_q, Term log_p) {
 
 }  // namespace lamina::inline LAMINA_ISA::detail::trace
 
-namespace lamina {
+namespace lamina::inline LAMINA_ISA {
 
 /// These are the options of `cross_entropy`.
 struct CrossEntropyOptions {
@@ -57530,9 +57541,6 @@ struct KlDivOptions {
   bool log_target = false;
 };
 
-}  // namespace lamina
-
-namespace lamina::inline LAMINA_ISA {
 namespace detail::trace {
 
 // Returns whether two shapes can be equal. Only a tensor's dynamic extent can equal a static one.
@@ -58058,7 +58066,7 @@ LAMINA_LAZY Term normalize(Term x, AxisSet axes, double p, double eps) {
 
 }  // namespace lamina::inline LAMINA_ISA::detail::trace
 
-namespace lamina {
+namespace lamina::inline LAMINA_ISA {
 
 /// These are the options of `var`.
 struct VarOptions {
@@ -58074,9 +58082,6 @@ struct NormalizeOptions {
   double eps = 1e-12;
 };
 
-}  // namespace lamina
-
-namespace lamina::inline LAMINA_ISA {
 namespace detail::trace {
 
 // Those from `mean` on need real numbers.
@@ -58341,7 +58346,7 @@ LAMINA_LAZY Term resize_linear(Term x, int axis, Index size, bool align_corners)
 
 }  // namespace lamina::inline LAMINA_ISA::detail::trace
 
-namespace lamina {
+namespace lamina::inline LAMINA_ISA {
 
 /// `Interpolation` says how `interpolate` computes an element. `nearest` copies one, for any number
 /// of spatial axes. The others interpolate along one, two or three axes.
@@ -58356,9 +58361,6 @@ struct InterpolateOptions {
   bool align_corners = false;
 };
 
-}  // namespace lamina
-
-namespace lamina::inline LAMINA_ISA {
 namespace detail::trace {
 
 template <Index... Counts>

@@ -24,7 +24,7 @@ void arithmetic(Rows& x, const Vector& v, const Mask& mask) {
 void comparisons(const Rows& x, const Vector& v) {
   expect<Mask>((x < v && x <= 1) || !(x > v) || 1 >= x);
   expect<Mask>(x == 0 || 0 != x || isnan(x));
-  expect<bool>(x != x);
+  expect<bool>(x != -x);
   expect<Rows>(where(x > 0, x, 0));
   expect<Batch<Shape<3>, Cpu, std::int64_t>>(where(x > 0, 1, 0));
 }

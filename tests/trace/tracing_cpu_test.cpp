@@ -75,6 +75,7 @@ TEST_CASE("Four threads construct traced models and predict at once") {
   const auto x = support::random_batch<Shape<2>>(3);
   std::array<int, 4> correct{};
   std::vector<std::thread> threads;
+  threads.reserve(correct.size());
   for (int& count : correct) {
     threads.emplace_back([&, own = &count] {
       for (int i = 0; i < 25; ++i) {

@@ -253,7 +253,7 @@ constexpr Traits traits_of() {
 // because all of a layer's requirements are evaluated, even for an input of the wrong rank.
 template <concepts::Shape S>
 constexpr Index extent_of(int axis) {
-  return axis >= 0 && axis < S::rank ? S::extents[to_size(axis)] : 1;
+  return to_size(axis) < S::extents.size() ? S::extents[to_size(axis)] : 1;
 }
 
 template <concepts::StaticShape S, Index Last, std::size_t... Axes>

@@ -76,24 +76,29 @@ struct WhereCall {
 
 }  // namespace detail::trace
 
-/// These six broadcast their operands, and compare them element by element. Only `!=` holds for a
-/// NaN. `==` and `!=` on two tensors are different functions, which give one `bool`.
+/// Returns where `a` is less than `b`. Every comparison broadcasts its operands.
 template <class A, class B>
   requires detail::trace::Comparable<A, B>
 detail::trace::Result<detail::trace::Predicate, A, B> operator<(const A& a, const B& b) {
   return call(detail::trace::Predicate{"operator<", detail::ElementOp::less}, a, b);
 }
+
+/// Returns where `a` is greater than `b`.
 template <class A, class B>
   requires detail::trace::Comparable<A, B>
 detail::trace::Result<detail::trace::Predicate, A, B> operator>(const A& a, const B& b) {
   return call(detail::trace::Predicate{"operator>", detail::ElementOp::less, /*swapped=*/true}, a,
               b);
 }
+
+/// Returns where `a` is at most `b`.
 template <class A, class B>
   requires detail::trace::Comparable<A, B>
 detail::trace::Result<detail::trace::Predicate, A, B> operator<=(const A& a, const B& b) {
   return call(detail::trace::Predicate{"operator<=", detail::ElementOp::less_equal}, a, b);
 }
+
+/// Returns where `a` is at least `b`.
 template <class A, class B>
   requires detail::trace::Comparable<A, B>
 detail::trace::Result<detail::trace::Predicate, A, B> operator>=(const A& a, const B& b) {
@@ -101,29 +106,36 @@ detail::trace::Result<detail::trace::Predicate, A, B> operator>=(const A& a, con
       detail::trace::Predicate{"operator>=", detail::ElementOp::less_equal, /*swapped=*/true}, a,
       b);
 }
+
+/// Returns where the elements are equal. On two tensors, `==` and `!=` give one `bool` instead.
 template <class A, class B>
   requires detail::trace::Equatable<A, B>
 detail::trace::Result<detail::trace::Predicate, A, B> operator==(const A& a, const B& b) {
   return call(detail::trace::Predicate{"operator==", detail::ElementOp::equal}, a, b);
 }
+
+/// Returns where the elements differ, which they do if either is NaN.
 template <class A, class B>
   requires detail::trace::Equatable<A, B>
 detail::trace::Result<detail::trace::Predicate, A, B> operator!=(const A& a, const B& b) {
   return call(detail::trace::Predicate{"operator!=", detail::ElementOp::not_equal}, a, b);
 }
 
-/// These three are PyTorch's `logical_and`, `logical_or` and `logical_not`. Anything but zero
-/// counts as true, and both operands are always computed.
+/// Returns where neither operand is zero. Both are always computed.
 template <class A, class B>
   requires detail::trace::Comparable<A, B>
 detail::trace::Result<detail::trace::Predicate, A, B> operator&&(const A& a, const B& b) {
   return call(detail::trace::Predicate{"operator&&", detail::ElementOp::minimum}, a, b);
 }
+
+/// Returns where either operand is not zero. Both are always computed.
 template <class A, class B>
   requires detail::trace::Comparable<A, B>
 detail::trace::Result<detail::trace::Predicate, A, B> operator||(const A& a, const B& b) {
   return call(detail::trace::Predicate{"operator||", detail::ElementOp::maximum}, a, b);
 }
+
+/// Returns where an element is zero.
 template <detail::trace::Array X>
 detail::trace::Result<detail::trace::UnaryPredicate, X> operator!(const X& x) {
   return call(detail::trace::UnaryPredicate{"operator!", detail::trace::negation}, x);

@@ -172,12 +172,14 @@ detail::trace::Result<detail::trace::LookUpRows, Ids, Table> embedding(const Ids
   return call(detail::trace::LookUpRows{}, ids, table);
 }
 
-/// These two zero the elements above or below a diagonal of the last two axes. A positive
-/// `diagonal` is above the main one.
+/// Zeroes the elements above a diagonal of the last two axes. A positive `diagonal` is above the
+/// main one.
 template <detail::trace::Array X>
 detail::trace::Result<detail::trace::TriangleOf<true>, X> tril(const X& x, Index diagonal = 0) {
   return call(detail::trace::TriangleOf<true>{diagonal}, x);
 }
+
+/// Zeroes the elements below a diagonal, which is numbered as in `tril`.
 template <detail::trace::Array X>
 detail::trace::Result<detail::trace::TriangleOf<false>, X> triu(const X& x, Index diagonal = 0) {
   return call(detail::trace::TriangleOf<false>{diagonal}, x);

@@ -14,6 +14,7 @@
 #include <vector>
 
 #include "lamina/network/lowering/op_graph_builder.hpp"
+#include "lamina/plan/inference.hpp"
 #include "lamina/train/step/bound_losses.hpp"
 #include "lamina/train/step/loss_graph.hpp"
 
