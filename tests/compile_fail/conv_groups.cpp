@@ -1,6 +1,6 @@
 // error: Conv2d needs Groups that divide its input and output channels
 // shows: Shape<3, 8, 8>
-#include "lamina/layers/convolution.hpp"
+#include "lamina/layers/conv/convolution.hpp"
 #include "lamina/model/model.hpp"
 
 using namespace lamina;

@@ -1,5 +1,5 @@
 // error: Conv2d needs a stride of 1 for SamePadding
-#include "lamina/layers/convolution.hpp"
+#include "lamina/layers/conv/convolution.hpp"
 #include "lamina/model/model.hpp"
 
 using namespace lamina;

@@ -1,5 +1,5 @@
 // error: ConvTranspose2d needs an OutputPadding of 0 or more that is less than its stride
-#include "lamina/layers/transposed_convolution.hpp"
+#include "lamina/layers/conv/transposed_convolution.hpp"
 #include "lamina/model/model.hpp"
 
 using namespace lamina;

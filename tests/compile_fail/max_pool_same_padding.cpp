@@ -1,5 +1,5 @@
 // error: MaxPool1d takes no options but Stride, Padding and CeilMode
-#include "lamina/layers/pooling_1d.hpp"
+#include "lamina/layers/conv/pooling_1d.hpp"
 #include "lamina/model/model.hpp"
 
 using namespace lamina;

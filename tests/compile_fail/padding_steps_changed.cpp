@@ -1,7 +1,7 @@
 // error: an earlier layer changed the steps that the lengths or the mask describe
 // shows: GRU<2>
 // shows: Shape<4, 4>
-#include "lamina/layers/pooling_1d.hpp"
+#include "lamina/layers/conv/pooling_1d.hpp"
 #include "lamina/layers/recurrent.hpp"
 #include "lamina/model/model.hpp"
 #include "lamina/network/composition.hpp"

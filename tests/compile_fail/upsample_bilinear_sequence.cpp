@@ -1,6 +1,6 @@
 // error: Upsample needs an image for BilinearMode
 // shows: Shape<3, 4>
-#include "lamina/layers/upsample.hpp"
+#include "lamina/layers/conv/upsample.hpp"
 #include "lamina/model/model.hpp"
 
 using namespace lamina;

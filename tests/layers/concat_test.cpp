@@ -6,7 +6,7 @@
 #include <tuple>
 #include <vector>
 
-#include "lamina/layers/pooling.hpp"
+#include "lamina/layers/conv/pooling.hpp"
 #include "lamina/network/graph.hpp"
 #include "support/catch.hpp"
 #include "support/parity.hpp"

@@ -1,8 +1,8 @@
 // Networks with every kind of convolution. tests/interop/cases/convolution.py has them in PyTorch.
 #pragma once
 
-#include "lamina/layers/pooling_1d.hpp"
-#include "lamina/layers/transposed_convolution.hpp"
+#include "lamina/layers/conv/pooling_1d.hpp"
+#include "lamina/layers/conv/transposed_convolution.hpp"
 #include "support/models.hpp"
 
 namespace convolution_networks {

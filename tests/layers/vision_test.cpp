@@ -4,9 +4,9 @@
 #include <cmath>
 
 #include "lamina/layers/batch_norm.hpp"
-#include "lamina/layers/local_response_norm.hpp"
-#include "lamina/layers/locally_connected.hpp"
-#include "lamina/layers/upsample.hpp"
+#include "lamina/layers/conv/local_response_norm.hpp"
+#include "lamina/layers/conv/locally_connected.hpp"
+#include "lamina/layers/conv/upsample.hpp"
 #include "lamina/model/check_gradients.hpp"
 #include "lamina/network/composition.hpp"
 #include "support/catch.hpp"

@@ -7,8 +7,8 @@
 #include <random>
 
 #include "lamina/io/weights/weights.hpp"
-#include "lamina/layers/convolution.hpp"
-#include "lamina/layers/pooling_1d.hpp"
+#include "lamina/layers/conv/convolution.hpp"
+#include "lamina/layers/conv/pooling_1d.hpp"
 #include "lamina/model/model.hpp"
 #include "lamina/model/named.hpp"
 #include "lamina/model/predictor.hpp"

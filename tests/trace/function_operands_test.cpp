@@ -5,7 +5,7 @@
 #include <string_view>
 #include <tuple>
 
-#include "lamina/layers/convolution.hpp"
+#include "lamina/layers/conv/convolution.hpp"
 #include "lamina/model/check_gradients.hpp"
 #include "lamina/model/model.hpp"
 #include "lamina/model/named.hpp"

@@ -9,10 +9,10 @@
 
 #include "lamina/backend/fixed_point_kernels.hpp"
 #include "lamina/layers/activations.hpp"
-#include "lamina/layers/bound_convolution.hpp"
+#include "lamina/layers/conv/bound_convolution.hpp"
+#include "lamina/layers/conv/pooling.hpp"
 #include "lamina/layers/dropout.hpp"
 #include "lamina/layers/linear.hpp"
-#include "lamina/layers/pooling.hpp"
 #include "lamina/layers/reshaping.hpp"
 
 namespace lamina::inline LAMINA_ISA::detail {

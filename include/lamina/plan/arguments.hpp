@@ -14,9 +14,9 @@
 
 #include "lamina/core/access.hpp"
 #include "lamina/core/text.hpp"
+#include "lamina/layers/conv/window.hpp"
 #include "lamina/layers/options.hpp"
 #include "lamina/layers/reshaping.hpp"
-#include "lamina/layers/window.hpp"
 
 namespace lamina::inline LAMINA_ISA::detail {
 

@@ -5,7 +5,7 @@
 #include <concepts>
 #include <type_traits>
 
-#include "lamina/layers/convolution.hpp"
+#include "lamina/layers/conv/convolution.hpp"
 #include "lamina/trace/functions/products.hpp"
 #include "lamina/trace/graph/unfolding.hpp"
 

@@ -2,7 +2,7 @@
 // bound_convolution.hpp, and the arithmetic of output sizes is in window.hpp.
 #pragma once
 
-#include "lamina/layers/bound_convolution.hpp"
+#include "lamina/layers/conv/bound_convolution.hpp"
 
 namespace lamina {
 

@@ -5,7 +5,7 @@
 #include <cstddef>
 
 #include "lamina/backend/locally_connected_kernels.hpp"
-#include "lamina/layers/window.hpp"
+#include "lamina/layers/conv/window.hpp"
 
 namespace lamina::inline LAMINA_ISA::detail {
 

@@ -3,7 +3,7 @@
 // has the passes.
 #pragma once
 
-#include "lamina/layers/bound_convolution.hpp"
+#include "lamina/layers/conv/bound_convolution.hpp"
 
 namespace lamina {
 

@@ -2,7 +2,7 @@
 // pooling.hpp, and treat the input as an image of one row.
 #pragma once
 
-#include "lamina/layers/pooling.hpp"
+#include "lamina/layers/conv/pooling.hpp"
 
 namespace lamina {
 

@@ -10,7 +10,7 @@
 #include <algorithm>
 #include <array>
 
-#include "lamina/layers/window.hpp"
+#include "lamina/layers/conv/window.hpp"
 
 namespace lamina::inline LAMINA_ISA::detail {
 

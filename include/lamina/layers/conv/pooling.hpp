@@ -2,7 +2,7 @@
 // The arithmetic of output sizes is in window.hpp.
 #pragma once
 
-#include "lamina/layers/window.hpp"
+#include "lamina/layers/conv/window.hpp"
 
 namespace lamina::inline LAMINA_ISA::detail {
 
