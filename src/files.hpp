@@ -16,13 +16,12 @@ namespace detail {
 LAMINA_INSTANCE std::vector<NamedTensor> tensors_for<>(const std::vector<TensorInfo>&);
 LAMINA_INSTANCE void write_weights<>(const std::filesystem::path&, const std::vector<NamedTensor>&,
                                      const DataNames&, const SaveOptions&);
-LAMINA_INSTANCE StagedWeights read_weights<>(const std::filesystem::path&,
-                                             const std::vector<TensorInfo>&, const LoadOptions&);
-LAMINA_INSTANCE void adopt_stored_names<>(const OpGraph&, const StagedWeights&, DataNames&);
+LAMINA_INSTANCE class MatchedFiles<>;
+LAMINA_INSTANCE void read_in_layer_order<>(const WeightSource&, const TensorInfo&, std::byte*);
 LAMINA_INSTANCE std::string report_text<>(const LoadReport&);
 
 // These entries read and write safetensors files.
-LAMINA_INSTANCE SafeTensorsReader::SafeTensorsReader(const std::filesystem::path&);
+LAMINA_INSTANCE SafeTensorsReader::SafeTensorsReader(const std::filesystem::path&, Residence);
 LAMINA_INSTANCE std::vector<std::string> SafeTensorsReader::tensor_names<>() const;
 LAMINA_INSTANCE const StoredTensor* SafeTensorsReader::find<>(std::string_view) const;
 LAMINA_INSTANCE const StoredTensor& SafeTensorsReader::at<>(std::string_view) const;

@@ -19,21 +19,24 @@
 namespace lamina::inline LAMINA_ISA::detail {
 
 // Reads an IEEE half-precision number, which has a sign bit, 5 bits of exponent and 10 of fraction.
-inline double read_f16(const std::byte* bytes) {
+inline float f16_as_float(const std::byte* bytes) {
   const std::uint32_t bits = little_endian<std::uint16_t>(bytes);
   const std::uint32_t exponent = (bits >> 10U) & 0x1FU;
   const std::uint32_t fraction = bits & 0x3FFU;
   const std::uint32_t wide_exponent = exponent == 0x1F ? 0xFF : exponent + 127 - 15;
-  const double magnitude = exponent == 0
-                               ? fraction * 0x1p-24
-                               : std::bit_cast<float>(wide_exponent << 23U | fraction << 13U);
-  return (bits & 0x8000U) != 0 ? -magnitude : magnitude;
+  const std::uint32_t magnitude =
+      exponent == 0 ? std::bit_cast<std::uint32_t>(static_cast<float>(fraction) * 0x1p-24F)
+                    : wide_exponent << 23U | fraction << 13U;
+  return std::bit_cast<float>(magnitude | (bits & 0x8000U) << 16U);
 }
 
 // Reads a bfloat16, which is the upper half of a float.
-inline double read_bf16(const std::byte* bytes) {
+inline float bf16_as_float(const std::byte* bytes) {
   return std::bit_cast<float>(std::uint32_t{little_endian<std::uint16_t>(bytes)} << 16U);
 }
+
+inline double read_f16(const std::byte* bytes) { return f16_as_float(bytes); }
+inline double read_bf16(const std::byte* bytes) { return bf16_as_float(bytes); }
 
 template <class Stored, class Wide>
 Wide read_as(const std::byte* bytes) {
@@ -130,6 +133,18 @@ LAMINA_LAZY void convert_stored(const StoredType& from, std::span<const std::byt
   if (bytes.empty()) return;
   if (from.name == stored_type(to).name || to == DType::u8) {
     std::memcpy(values, bytes.data(), bytes.size());
+    return;
+  }
+  // Published weights are often in these two types, so they have loops that make no calls.
+  if (to == DType::f32 && from.is_real() && from.bits == 16) {
+    auto* const floats = static_cast<float*>(values);
+    const std::byte* const halves = bytes.data();
+    const std::size_t count = bytes.size() / 2;
+    if (from.name == "BF16") {
+      for (std::size_t i = 0; i < count; ++i) floats[i] = bf16_as_float(halves + 2 * i);
+    } else {
+      for (std::size_t i = 0; i < count; ++i) floats[i] = f16_as_float(halves + 2 * i);
+    }
     return;
   }
   const std::size_t width = from.bits / 8;

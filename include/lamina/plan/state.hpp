@@ -21,6 +21,7 @@
 
 #include "lamina/core/device.hpp"
 #include "lamina/core/element.hpp"
+#include "lamina/core/platform/memory_hints.hpp"
 #include "lamina/core/random.hpp"
 #include "lamina/core/storage.hpp"
 #include "lamina/core/tracked.hpp"
@@ -59,6 +60,10 @@ struct TensorInfo {
   std::span<const Index> shape() const { return spec.shape.values(); }
   Index size() const { return spec.shape.product(); }
   std::size_t bytes() const { return to_size(size()) * size_of(type); }
+  // A row is one position along the first axis. A scalar has one row.
+  Index rows() const { return shape().empty() ? 1 : shape()[0]; }
+  Index row_size() const { return size() / rows(); }
+  std::size_t row_bytes() const { return bytes() / to_size(rows()); }
   bool trained() const { return spec.role == Parameter::Role::trained; }
 
   LAMINA_ONE_COPY void add_alias(const std::string& alias) {
@@ -135,14 +140,30 @@ LAMINA_LAZY std::vector<const TensorInfo*> in_order_of_use(const std::vector<Ten
 
 enum class Direction : std::uint8_t { to_memory, to_file };
 
-// Copies a tensor from PyTorch's order of axes to the order that its layer stores it in
-// (`to_memory`), or the other way (`to_file`).
-LAMINA_LAZY void reorder(const TensorInfo& entry, const std::byte* from, std::byte* to,
-                         Direction direction) {
+// Copies `count` elements of `width` bytes, which are the given numbers of bytes apart.
+LAMINA_ONE_COPY inline void copy_strided(const std::byte* from, std::size_t from_step,
+                                         std::byte* to, std::size_t to_step, Index count,
+                                         std::size_t width) {
+  // A copy whose size is a constant needs no call, so floats have a loop of their own.
+  for (; width == sizeof(float) && count > 0; --count, from += from_step, to += to_step) {
+    std::memcpy(to, from, sizeof(float));
+  }
+  for (; count > 0; --count, from += from_step, to += to_step) std::memcpy(to, from, width);
+}
+
+// Copies some rows of a tensor from PyTorch's order of axes to the order that its layer stores it
+// in (`to_memory`), or the other way (`to_file`). The array in PyTorch's order holds only those
+// rows, and the other is the whole tensor.
+LAMINA_LAZY void reorder_rows(const TensorInfo& entry, Range rows, const std::byte* from,
+                              std::byte* to, Direction direction) {
   const std::span<const Index> shape = entry.shape();
   const std::span<const Index> order = entry.spec.order.values();
+  const bool storing = direction == Direction::to_memory;
+  const std::size_t row_bytes = entry.row_bytes();
   if (order.empty()) {
-    std::memcpy(to, from, entry.bytes());
+    const std::size_t first = to_size(rows.begin) * row_bytes;
+    std::memcpy(to + (storing ? first : 0), from + (storing ? 0 : first),
+                to_size(rows.size()) * row_bytes);
     return;
   }
   const std::size_t width = size_of(entry.type);
@@ -154,50 +175,85 @@ LAMINA_LAZY void reorder(const TensorInfo& entry, const std::byte* from, std::by
     stride *= to_size(shape[to_size(order[place])]);
   }
 
-  // The loop visits the elements in PyTorch's order, and tracks the matching offset in memory.
+  // Layers usually store the first axis innermost. Copying a block of rows together then uses whole
+  // cache lines of both arrays. The inner loop visits a row's elements in PyTorch's order, and
+  // tracks the matching offset in memory.
+  constexpr Index block = 16;
   auto position = vector_of<std::size_t>(shape.size());
-  std::size_t memory = 0;
-  for (std::size_t file = 0, end = entry.bytes(); file < end; file += width) {
-    const bool storing = direction == Direction::to_memory;
-    std::memcpy(to + (storing ? memory : file), from + (storing ? file : memory), width);
-    for (std::size_t axis = shape.size(); axis-- > 0;) {
-      memory += strides[axis];
-      if (++position[axis] < to_size(shape[axis])) break;
-      memory -= strides[axis] * to_size(shape[axis]);
-      position[axis] = 0;
+  for (Index row = rows.begin; row < rows.end; row += block) {
+    const Index count = (std::min)(block, rows.end - row);
+    std::size_t memory = to_size(row) * strides[0];
+    std::size_t file = to_size(row - rows.begin) * row_bytes;
+    for (const std::size_t end = file + row_bytes; file < end; file += width) {
+      copy_strided(from + (storing ? file : memory), storing ? row_bytes : strides[0],
+                   to + (storing ? memory : file), storing ? strides[0] : row_bytes, count, width);
+      for (std::size_t axis = shape.size(); axis-- > 1;) {
+        memory += strides[axis];
+        if (++position[axis] < to_size(shape[axis])) break;
+        memory -= strides[axis] * to_size(shape[axis]);
+        position[axis] = 0;
+      }
     }
   }
 }
 
-// Returns a tensor's initial values, in PyTorch's order.
+// Copies a whole tensor as `reorder_rows` does.
+LAMINA_LAZY void reorder(const TensorInfo& entry, const std::byte* from, std::byte* to,
+                         Direction direction) {
+  reorder_rows(entry, {0, entry.rows()}, from, to, direction);
+}
+
+// Writes the initial values of some rows of a tensor whose elements are real numbers, in PyTorch's
+// order.
 template <concepts::Scalar T>
-Storage<Cpu> initial_values(const TensorInfo& entry, Seed seed) {
+void draw_initial_values(const TensorInfo& entry, Seed seed, Range rows, T* values) {
   const Parameter& spec = entry.spec;
-  const Index count = entry.size();
-  Storage<Cpu> storage{to_size(count) * sizeof(T)};
-  T* const values = storage.as<T>();
-  std::fill_n(values, count, static_cast<T>(spec.value));
+  const Index width = entry.row_size();
+  const Index first = rows.begin * width;
+  const Index end = rows.end * width;
+  std::fill_n(values, end - first, static_cast<T>(spec.value));
   const RandomStream stream{seed, Purpose::initialisation, entry.stream};
   if (spec.fan_in > 0) {
     const double bound = spec.gain / std::sqrt(static_cast<double>(spec.fan_in));
     RandomBlock bits{};
-    for (Index i = 0; i < count; ++i) {
-      if (i % 4 == 0) bits = block_of(stream, i / 4);
-      values[i] =
+    for (Index i = first; i < end; ++i) {
+      if (i % 4 == 0 || i == first) bits = block_of(stream, i / 4);
+      values[i - first] =
           static_cast<T>(bound * (2 * unit_interval(bits[to_size(i % 4)]) - 1) + entry.centre);
     }
   } else if (spec.deviation > 0) {
-    const ops::DrawPair<ops::NormalNumbers, T> draw{
-        {spec.value, spec.deviation}, stream, values, count};
-    for (Index pair = 0; 2 * pair < draw.count; ++pair) draw(pair);
+    const ops::NormalNumbers normal{spec.value, spec.deviation};
+    ops::TwoNumbers pair{};
+    for (Index i = first; i < end; ++i) {
+      if (i % 2 == 0 || i == first) {
+        const RandomBlock bits = block_of(stream, i / 2);
+        pair = normal(ops::fraction(bits[0], bits[1]), ops::fraction(bits[2], bits[3]));
+      }
+      values[i - first] = static_cast<T>(pair[to_size(i % 2)]);
+    }
   }
-  if (spec.zero_row >= 0) {
-    const Index rows = entry.shape().empty() ? 0 : entry.shape()[0];
-    if (spec.zero_row >= rows) fail("the parameter ", entry.name, " has no row ", spec.zero_row);
-    const Index width = count / rows;
-    std::fill_n(values + spec.zero_row * width, width, T(0));
+  if (spec.zero_row >= (entry.shape().empty() ? 0 : entry.rows())) {
+    fail("the parameter ", entry.name, " has no row ", spec.zero_row);
   }
-  return storage;
+  if (rows.begin <= spec.zero_row && spec.zero_row < rows.end) {
+    std::fill_n(values + spec.zero_row * width - first, width, T(0));
+  }
+}
+
+// Writes the initial values of some rows of any tensor of a model whose scalar type is T.
+template <ModelScalar T>
+void write_initial_values(const TensorInfo& entry, Seed seed, Range rows, void* values) {
+  const std::size_t count = to_size(rows.size() * entry.row_size());
+  if (entry.type != dtype_of<T>) {
+    std::memset(values, 0, count * size_of(entry.type));
+  } else if constexpr (FixedPoint<T>) {
+    // A fixed-point model starts from the rounded values of the same model in float.
+    std::vector<float> reals(count);
+    draw_initial_values(entry, seed, rows, reals.data());
+    std::copy(reals.begin(), reals.end(), static_cast<T*>(values));
+  } else {
+    draw_initial_values(entry, seed, rows, static_cast<T*>(values));
+  }
 }
 
 // A Revision counts the changes to a model that make an earlier forward pass out of date, so that
@@ -260,19 +316,16 @@ template <concepts::Device D>
 template <ModelScalar T>
 State<D> State<D>::initial(const TensorDirectory& directory, Seed seed) {
   State state{.parameters = Storage<D>::zeros(directory.parameter_bytes),
-              .gradients = Storage<D>::zeros(directory.parameter_bytes),
+              .gradients = Storage<D>{directory.parameter_bytes},
               .buffers = Storage<D>::zeros(directory.buffer_bytes)};
+  // A model that only predicts never touches its gradients, which then take no physical memory.
+  if (!std::same_as<D, Cpu> || !zero_lazily(state.gradients.data(), state.gradients.bytes())) {
+    state.gradients.zero();
+  }
   for (const TensorInfo& entry : directory.entries) {
-    if constexpr (FixedPoint<T>) {
-      // A fixed-point model starts from the rounded values of the same model in float.
-      std::vector<T> rounded;
-      rounded.reserve(to_size(entry.size()));
-      const Storage<Cpu> reals = initial_values<float>(entry, seed);
-      for (Index i = 0; i < entry.size(); ++i) rounded.push_back(reals.as<float>()[i]);
-      state.write(entry, rounded.data());
-    } else if (entry.type == dtype_of<T>) {
-      state.write(entry, initial_values<T>(entry, seed).data());
-    }
+    Storage<Cpu> values{entry.bytes()};
+    write_initial_values<T>(entry, seed, {0, entry.rows()}, values.data());
+    state.write(entry, values.data());
   }
   return state;
 }

@@ -18,11 +18,14 @@
 #include <sys/stat.h>
 
 #include <chrono>
-#include <thread>
 #elif defined(LAMINA_HAS_POSIX)
 #include <fcntl.h>
 #include <sys/stat.h>
 #include <unistd.h>
+#endif
+#if !defined(LAMINA_HAS_POSIX)
+#include <atomic>
+#include <thread>
 #endif
 
 namespace lamina::inline LAMINA_ISA::detail {
@@ -60,11 +63,11 @@ inline FileHandle open_for_reading(const std::filesystem::path& path) {
 
 // Seeks as `std::fseek` does, and returns whether it succeeded. On Windows, `std::fseek` itself
 // cannot handle positions beyond 2 GB.
-inline bool seek_file(std::FILE* file, long offset, int origin) {
+inline bool seek_file(std::FILE* file, std::int64_t offset, int origin) {
 #if defined(LAMINA_HAS_WINDOWS)
   return _fseeki64(file, offset, origin) == 0;
 #else
-  return std::fseek(file, offset, origin) == 0;
+  return std::fseek(file, static_cast<long>(offset), origin) == 0;
 #endif
 }
 
@@ -74,6 +77,26 @@ inline std::int64_t file_position(std::FILE* file) {
   return _ftelli64(file);
 #else
   return std::ftell(file);
+#endif
+}
+
+// Reads up to `count` bytes from this position of the file. Returns how many it read, which is 0 at
+// the end, or a negative number on failure. Several threads may call it at once.
+inline std::int64_t read_file_at(std::FILE* file, std::int64_t position, void* bytes,
+                                 std::size_t count) {
+#if defined(LAMINA_HAS_POSIX)
+  while (true) {
+    const auto found = ::pread(::fileno(file), bytes, count, static_cast<off_t>(position));
+    if (found >= 0 || errno != EINTR) return found;
+  }
+#else
+  static std::atomic_flag busy;
+  while (busy.test_and_set(std::memory_order_acquire)) std::this_thread::yield();
+  const bool moved = seek_file(file, position, SEEK_SET);
+  const std::size_t found = moved ? std::fread(bytes, 1, count, file) : 0;
+  const bool failed = !moved || std::ferror(file) != 0;
+  busy.clear(std::memory_order_release);
+  return failed ? -1 : static_cast<std::int64_t>(found);
 #endif
 }
 

@@ -1,9 +1,10 @@
-// Provides performance hints about memory: huge pages and prefetching. They never change a result,
-// and do nothing on a system or a compiler that lacks them.
+// Provides performance hints about memory: huge pages, lazy zeroing and prefetching. They never
+// change a result, and do nothing on a system or a compiler that lacks them.
 #pragma once
 
 #include <cstddef>
 #include <cstdint>
+#include <cstring>
 
 #include "lamina/core/platform/compiler.hpp"
 
@@ -22,6 +23,26 @@ inline void prefer_huge_pages([[maybe_unused]] void* memory, [[maybe_unused]] st
   if (bytes < to_boundary + page) return;
   ::madvise(static_cast<std::byte*>(memory) + to_boundary, (bytes - to_boundary) / page * page,
             MADV_HUGEPAGE);
+#endif
+}
+
+// Tries to zero a large allocation by giving its pages back to Linux, which supplies a page of
+// zeros when one is next touched. If this returns false, the caller must write the zeros.
+inline bool zero_lazily([[maybe_unused]] std::byte* memory, [[maybe_unused]] std::size_t bytes) {
+#if defined(LAMINA_HAS_LINUX) && defined(MADV_DONTNEED)
+  constexpr std::size_t page = std::size_t{2} << 20U;
+  if (bytes < 4 * page) return false;
+  const std::size_t before = (page - reinterpret_cast<std::uintptr_t>(memory) % page) % page;
+  const std::size_t after = (bytes - before) % page;
+  // A replaced `operator new` may give shared or file-backed memory, which keeps its contents.
+  volatile std::byte& probe = memory[before];
+  probe = std::byte{1};
+  if (::madvise(memory + before, bytes - before - after, MADV_DONTNEED) != 0) return false;
+  std::memset(memory, 0, before);
+  std::memset(memory + bytes - after, 0, after);
+  return probe == std::byte{0};
+#else
+  return false;
 #endif
 }
 

@@ -55,6 +55,18 @@ class InputFile {
     if (read_up_to(bytes, count) != count) refuse("it is truncated");
   }
 
+  // Reads exactly `count` bytes from this position. Several threads may do so at once, but `read`
+  // must not be called afterwards.
+  LAMINA_LAZY void read_at(std::uint64_t position, std::byte* bytes, std::size_t count) const {
+    for (std::size_t done = 0; done < count;) {
+      const auto from = static_cast<std::int64_t>(position + done);
+      const std::int64_t found = read_file_at(file_.get(), from, bytes + done, count - done);
+      if (found < 0) refuse(text("cannot read it: ", system_cause()));
+      if (found == 0) refuse("it is truncated");
+      done += static_cast<std::size_t>(found);
+    }
+  }
+
   void rewind() { seek(0, SEEK_SET); }
   // Moves to `count` bytes before the end of the file.
   void seek_last(long count) { seek(-count, SEEK_END); }

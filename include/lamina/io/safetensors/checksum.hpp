@@ -7,7 +7,6 @@
 #include <charconv>
 #include <cstddef>
 #include <cstdint>
-#include <span>
 #include <string>
 #include <string_view>
 
@@ -70,13 +69,10 @@ LAMINA_LAZY bool has_version_or_checksum(const Metadata& metadata) {
   return true;
 }
 
-// Throws if Lamina wrote the file and its bytes have changed since.
-LAMINA_LAZY void verify_checksum(const Metadata& metadata, std::string_view header,
-                                 std::span<const std::byte> data) {
-  if (!has_version_or_checksum(metadata)) return;
-  const std::string digits =
-      checksum_text(crc32c(data.data(), data.size(), header_checksum(header)));
-  if (header.starts_with(text(before_checksum, digits, '"'))) return;
+// Throws unless the header of a file that Lamina wrote starts with `crc`, the checksum of the bytes
+// that the file has now.
+LAMINA_LAZY void verify_checksum(std::string_view header, std::uint32_t crc) {
+  if (header.starts_with(text(before_checksum, checksum_text(crc), '"'))) return;
   fail(
       "its checksum is wrong or missing, so it was damaged or changed after Lamina wrote it. If "
       "another program saved it with the metadata copied, save it again without the keys "

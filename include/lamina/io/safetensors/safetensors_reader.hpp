@@ -5,7 +5,9 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <cstring>
 #include <filesystem>
+#include <memory>
 #include <span>
 #include <string>
 #include <string_view>
@@ -32,11 +34,22 @@ LAMINA_LAZY std::string shape_difference(std::span<const Index> found,
   return text("has shape ", found, ", not ", shown);
 }
 
-// Holds a whole safetensors file in memory, so that the bytes that were checked are the bytes that
-// are used, even if the file changes. Every error names the file.
+// Says where a reader keeps the tensors of its file.
+enum class Residence : std::uint8_t {
+  // The whole file is read at once. So the bytes that were checked are the bytes that are used,
+  // even
+  // if the file changes, and no later read can fail.
+  memory,
+  // The file stays open, and each tensor is read when it is asked for.
+  disk,
+};
+
+// Gives the tensors of a safetensors file. Every error names the file. Several threads may call the
+// const functions at once.
 class SafeTensorsReader {
  public:
-  LAMINA_LAZY explicit SafeTensorsReader(const std::filesystem::path& path);
+  LAMINA_LAZY explicit SafeTensorsReader(const std::filesystem::path& path,
+                                         Residence residence = Residence::memory);
 
   const std::string& name() const { return name_; }
   const Metadata& metadata() const { return header_.metadata; }
@@ -55,17 +68,42 @@ class SafeTensorsReader {
   LAMINA_LAZY const StoredTensor& at(std::string_view tensor, std::span<const Index> shape,
                                      DType type) const;
 
-  // Returns a tensor's elements as they are stored.
-  LAMINA_LAZY std::span<const std::byte> bytes(std::string_view tensor) const {
-    const Range range = at(tensor).bytes;
-    return {data_.data() + range.begin, to_size(range.size())};
+  // Returns whether a tensor has the same bytes as the one called `other` in `file`.
+  LAMINA_LAZY bool has_same_bytes(std::string_view tensor, const SafeTensorsReader& file,
+                                  std::string_view other) const {
+    const Range own = at(tensor).bytes;
+    const Range theirs = file.at(other).bytes;
+    bool same = own.size() == theirs.size();
+    Storage<Cpu> own_buffer;
+    Storage<Cpu> their_buffer;
+    for (Index done = 0; same && done < own.size(); done += piece_bytes) {
+      const auto a = piece_of({own.begin + done, own.end}, own_buffer);
+      const auto b = file.piece_of({theirs.begin + done, theirs.end}, their_buffer);
+      same = std::memcmp(a.data(), b.data(), a.size()) == 0;
+    }
+    return same;
   }
 
   // Converts a tensor's elements to `type`, and writes them to `values`. The conversion must be
   // lossless, or be from a floating-point type to f32 or i64. Throws if a value does not fit.
   LAMINA_LAZY void read(std::string_view tensor, DType type, void* values) const;
 
+  // Does the same for a range of the elements of a tensor whose type can be converted.
+  LAMINA_LAZY void read(std::string_view tensor, Range elements, DType type, void* values) const;
+
  private:
+  // Data is processed in pieces of this size, which stay in the cache.
+  static constexpr Index piece_bytes = Index{1} << 16;
+
+  // Returns the first piece of a range of the data. It is read into `buffer` if it is on the disk.
+  LAMINA_LAZY std::span<const std::byte> piece_of(Range bytes, Storage<Cpu>& buffer) const {
+    const std::size_t count = to_size((std::min)(bytes.size(), piece_bytes));
+    if (file_ == nullptr) return {data_.data() + bytes.begin, count};
+    buffer.reserve(count);
+    file_->read_at(data_start_ + static_cast<std::uint64_t>(bytes.begin), buffer.data(), count);
+    return {buffer.data(), count};
+  }
+
   // This is the start of a zip archive whose next fields are zero, read as a length. It is below
   // the limit on a header's size, so a large archive could otherwise pass for a safetensors file.
   static constexpr std::uint64_t zip_signature = 0x04034B50;
@@ -114,25 +152,39 @@ class SafeTensorsReader {
 
   std::string name_;
   SafeTensorsHeader header_;
+  // Only one of these two is used, according to the residence.
   Storage<Cpu> data_;
+  std::shared_ptr<const InputFile> file_;
+  std::uint64_t data_start_ = 0;
 };
 
-LAMINA_LAZY SafeTensorsReader::SafeTensorsReader(const std::filesystem::path& path)
+LAMINA_LAZY SafeTensorsReader::SafeTensorsReader(const std::filesystem::path& path,
+                                                 Residence residence)
     : name_(path_text(path)) {
-  InputFile file{path};
-  const std::string json = read_json(file);
-  const std::uint64_t data_bytes = file.size() - sizeof(std::uint64_t) - json.size();
+  const auto file = std::make_shared<InputFile>(path);
+  const std::string json = read_json(*file);
+  data_start_ = sizeof(std::uint64_t) + json.size();
+  const std::uint64_t data_bytes = file->size() - data_start_;
   try {
     header_ = parse_header(json, data_bytes);
-    data_ = Storage<Cpu>{static_cast<std::size_t>(data_bytes)};
+    if (residence == Residence::memory) data_ = Storage<Cpu>{static_cast<std::size_t>(data_bytes)};
   } catch (const Error& error) {
-    file.refuse(error.what());
+    file->refuse(error.what());
   }
-  file.read(data_.data(), data_.bytes());
+  file->read(data_.data(), data_.bytes());
+  if (residence == Residence::disk) file_ = file;
   try {
-    verify_checksum(header_.metadata, json, {data_.data(), data_.bytes()});
+    if (!has_version_or_checksum(header_.metadata)) return;
+    std::uint32_t crc = header_checksum(json);
+    Storage<Cpu> buffer;
+    for (Range rest{0, static_cast<Index>(data_bytes)}; rest.size() > 0;
+         rest.begin += piece_bytes) {
+      const auto piece = piece_of(rest, buffer);
+      crc = crc32c(piece.data(), piece.size(), crc);
+    }
+    verify_checksum(json, crc);
   } catch (const Error& error) {
-    file.refuse(error.what());
+    file->refuse(error.what());
   }
 }
 
@@ -170,10 +222,26 @@ LAMINA_LAZY const StoredTensor& SafeTensorsReader::at(std::string_view tensor,
 
 LAMINA_LAZY void SafeTensorsReader::read(std::string_view tensor, DType type, void* values) const {
   const StoredTensor& stored = at(tensor);
-  try {
-    convert_stored(stored_type(stored.dtype), bytes(tensor), type, values);
-  } catch (const Error& error) {
-    fail(name_, ": tensor ", in_quotes(tensor), ": ", error.what());
+  const auto bits = static_cast<Index>(stored_type(stored.dtype).bits);
+  read(tensor, {0, stored.bytes.size() * 8 / bits}, type, values);
+}
+
+LAMINA_LAZY void SafeTensorsReader::read(std::string_view tensor, Range elements, DType type,
+                                         void* values) const {
+  const StoredTensor& stored = at(tensor);
+  const StoredType from = stored_type(stored.dtype);
+  const auto width = static_cast<Index>(from.bits / 8);
+  Range rest{stored.bytes.begin + elements.begin * width,
+             stored.bytes.begin + elements.end * width};
+  Storage<Cpu> buffer;
+  for (std::size_t done = 0; rest.size() > 0; rest.begin += piece_bytes) {
+    const auto piece = piece_of(rest, buffer);
+    try {
+      convert_stored(from, piece, type, static_cast<std::byte*>(values) + done * size_of(type));
+    } catch (const Error& error) {
+      fail(name_, ": tensor ", in_quotes(tensor), ": ", error.what());
+    }
+    done += piece.size() / to_size(width);
   }
 }
 

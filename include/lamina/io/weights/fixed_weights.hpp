@@ -4,7 +4,6 @@
 
 #include <cmath>
 #include <cstddef>
-#include <span>
 #include <string>
 #include <type_traits>
 #include <vector>
@@ -30,19 +29,12 @@ Storage<Cpu> converted_elements(const Storage<Cpu>& from) {
 template <FixedPoint T>
 using ExactReal = std::conditional_t<(T::word_bits > 25), double, float>;
 
-// Returns a copy of the descriptions of a model's tensors, with each type changed to double.
-LAMINA_LAZY std::vector<TensorInfo> as_doubles(const std::vector<TensorInfo>& entries) {
-  std::vector<TensorInfo> reals(entries.begin(), entries.end());
-  for (TensorInfo& entry : reals) entry.type = DType::f64;
-  return reals;
-}
-
 // Throws if a loaded tensor has a NaN or an infinity. A finite weight that is too large saturates,
 // as any fixed-point number does. A weight that is not finite is the sign of a failed training run,
 // which converting it to zero or to a limit would hide.
 LAMINA_LAZY void require_finite(const std::string& file, const TensorInfo& entry,
-                                const Storage<Cpu>& doubles) {
-  for (const double value : std::span{doubles.as<double>(), to_size(entry.size())}) {
+                                const std::vector<double>& values) {
+  for (const double value : values) {
     if (!std::isfinite(value)) {
       fail(file, ": ", in_quotes(entry.name), " has the value ", value,
            ", which Fixed cannot hold");

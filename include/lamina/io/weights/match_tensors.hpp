@@ -10,7 +10,6 @@
 #include <cstddef>
 #include <map>
 #include <set>
-#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -117,9 +116,7 @@ LAMINA_LAZY void mark_used(const WeightFiles<>& files, const StoredNames& names,
     const auto found = names.find(alias);
     if (found == names.end()) continue;
     const std::string& other = found->second.key;
-    const std::span<const std::byte> own = files.file_of(key).bytes(key);
-    const std::span<const std::byte> copy = files.file_of(other).bytes(other);
-    if (std::equal(own.begin(), own.end(), copy.begin(), copy.end())) used.insert(other);
+    if (files.file_of(key).has_same_bytes(key, files.file_of(other), other)) used.insert(other);
   }
 }
 
@@ -136,9 +133,10 @@ struct MatchedTensor {
 };
 
 // Returns the tensors to load, and fills `report`. Throws one error that lists every difference in
-// names, shapes and types that the options do not allow.
+// names, shapes and types that the options do not allow. A fixed-point model counts as double.
 LAMINA_LAZY std::vector<MatchedTensor> match_tensors(const WeightFiles<>& files,
                                                      const std::vector<TensorInfo>& entries,
+                                                     bool is_fixed_point,
                                                      const LoadOptions& options,
                                                      LoadReport& report) {
   StoredNames names = renamed_keys(files, options);
@@ -155,18 +153,19 @@ LAMINA_LAZY std::vector<MatchedTensor> match_tensors(const WeightFiles<>& files,
     } else {
       const StoredTensor& stored = files.file_of(found->key).at(found->key);
       const StoredType type = stored_type(stored.dtype);
+      const DType wanted = is_fixed_point ? DType::f64 : entry.type;
       std::vector<Index> shape(entry.shape().begin(), entry.shape().end());
       if (stored.shape != shape) {
         report.mismatched.push_back(
             {entry.name, {stored.shape.begin(), stored.shape.end()}, std::move(shape)});
-      } else if (type.is_real() || widens(type, entry.type)) {
+      } else if (type.is_real() || widens(type, wanted)) {
         // Floating-point data is accepted even for an integer counter, because people convert a
         // whole state_dict to 16 bits.
         report.loaded.push_back(entry.name);
         matched.push_back({&entry, found->key});
       } else {
         wrong_types.push_back(difference_text(entry.name, "type " + in_quotes(stored.dtype),
-                                              in_quotes(stored_type(entry.type).name)));
+                                              in_quotes(stored_type(wanted).name)));
       }
     }
     names.erase(entry.name);

@@ -48,14 +48,15 @@ LAMINA_LAZY ShardIndex parse_shard_index(std::string_view source) {
   return index;
 }
 
-// Reads one file, or all the shards of an index, into memory, and presents them as one set of
-// tensors. Every error names the file that the user asked for.
+// Opens one file, or all the shards of an index, and presents them as one set of tensors. Every
+// error names the file that the user asked for.
 LAMINA_LAZY class WeightFiles {
  public:
-  explicit WeightFiles(const std::filesystem::path& path) : name_(path_text(path)) {
+  WeightFiles(const std::filesystem::path& path, Residence residence)
+      : name_(path_text(path)), residence_(residence) {
     InputFile file{path};
     if (!is_json(file)) {
-      add(shards_.try_emplace(name_, path).first->second);
+      add(shards_.try_emplace(name_, path, residence_).first->second);
       return;
     }
     if (file.size() > max_header_bytes) file.refuse("it is too large for an index of shards");
@@ -113,7 +114,7 @@ LAMINA_LAZY class WeightFiles {
   void add_shards(const ShardIndex& index, const std::filesystem::path& folder) {
     metadata_ = index.metadata;
     for (const auto& [tensor, name] : index.shards) {
-      const auto [shard, is_new] = shards_.try_emplace(name, path_in(folder, name));
+      const auto [shard, is_new] = shards_.try_emplace(name, path_in(folder, name), residence_);
       if (is_new) add(shard->second);
       // This call throws if the shard lacks the tensor.
       shard->second.at(tensor);
@@ -125,6 +126,7 @@ LAMINA_LAZY class WeightFiles {
   }
 
   std::string name_;
+  Residence residence_;
   Metadata metadata_;
   std::map<std::string, SafeTensorsReader> shards_;
   // The keys and the values of this map point into `shards_`.

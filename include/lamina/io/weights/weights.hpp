@@ -1,9 +1,10 @@
 // Defines `save` and `load`, which exchange a model's parameters and buffers with a safetensors
 // file. The file has the names and shapes of PyTorch's state_dict.
 //
-// `load` works in two phases, so that a failure leaves the model as it was. It first reads, matches
-// and converts every tensor in host memory, and only then writes to the model. An "entry" is the
-// `TensorInfo` that describes one of the model's tensors.
+// `load` works in two phases, so that a failure leaves the model as it was. It first reads the file
+// into memory as it is, and checks everything that could be wrong with it. Only then does it
+// convert each tensor, straight into the model. An "entry" is the `TensorInfo` that describes one
+// of the model's tensors.
 #pragma once
 
 #include <cstddef>
@@ -15,13 +16,12 @@
 
 #include "lamina/core/storage.hpp"
 #include "lamina/io/safetensors/safetensors_writer.hpp"
+#include "lamina/io/weights/file_weights.hpp"
 #include "lamina/io/weights/fixed_weights.hpp"
 #include "lamina/io/weights/load_options.hpp"
-#include "lamina/io/weights/match_tensors.hpp"
 #include "lamina/io/weights/named_tensors.hpp"
 #include "lamina/io/weights/save_options.hpp"
 #include "lamina/io/weights/stored_names.hpp"
-#include "lamina/io/weights/weight_files.hpp"
 #include "lamina/model/concept.hpp"
 #include "lamina/plan/state.hpp"
 
@@ -50,64 +50,38 @@ LAMINA_LAZY void write_weights(const std::filesystem::path& path,
   writer.write(tensors);
 }
 
-// Holds the result of the first phase of `load`, ready to be copied into the model.
-struct StagedWeights {
-  LoadReport report;
-  std::vector<MatchedTensor> matched;
-  // Element i has the values of `matched[i]`, converted to the type of its entry.
-  std::vector<Storage<Cpu>> values;
-  DataNames names;
-};
-
-// Runs the first phase of `load`. Everything that can be wrong with a file is found here.
-LAMINA_LAZY StagedWeights read_weights(const std::filesystem::path& path,
-                                       const std::vector<TensorInfo>& entries,
-                                       const LoadOptions& options) {
-  const WeightFiles<> files{path};
-  StagedWeights weights;
-  weights.matched = match_tensors(files, entries, options, weights.report);
-  for (const auto& [entry, key] : weights.matched) {
-    files.file_of(key).read(key, entry->type, weights.values.emplace_back(entry->bytes()).data());
+// Replaces a model's tensors with those of a file, for `load`.
+template <concepts::Device D, ModelScalar T>
+LoadReport load_weights(ModelCore<D, T>& model, const std::filesystem::path& path,
+                        const LoadOptions& options) {
+  const FileWeights<T> source{path, model.graph(), options, model.seed, Residence::memory};
+  const MatchedFiles<>& files = source.files();
+  Storage<Cpu> scratch;
+  for (const TensorInfo& entry : model.entries()) {
+    if (!files.supplies(entry) || !(FixedPoint<T> || files.narrows(entry))) continue;
+    // Converting this tensor throws if a value does not fit.
+    scratch.reserve(entry.bytes());
+    source.read(entry, {0, entry.rows()}, scratch.data());
   }
-  weights.names = with_stored_names({}, files.metadata(), files.name() + ": ");
-  return weights;
-}
+  DataNames names = files.names_after(model.names);
 
-// Runs the first phase for a fixed-point model, by reading doubles and rounding them to T.
-template <FixedPoint T>
-StagedWeights read_fixed_weights(const std::filesystem::path& path,
-                                 const std::vector<TensorInfo>& entries,
-                                 const LoadOptions& options) {
-  const std::vector<TensorInfo> reals = as_doubles(entries);
-  StagedWeights weights = read_weights(path, reals, options);
-  for (std::size_t i = 0; i < weights.matched.size(); ++i) {
-    const TensorInfo*& entry = weights.matched[i].entry;
-    require_finite(path_text(path), *entry, weights.values[i]);
-    weights.values[i] = converted_elements<T, double>(weights.values[i]);
-    // Point back at the model's own entry, since `reals` is about to be destroyed.
-    entry = &entries[to_size(entry - reals.data())];
+  State<D>& state = model.state;
+  state.pending_steps.synchronize();
+  for (const TensorInfo& entry : model.entries()) {
+    if (!files.supplies(entry)) continue;
+    std::byte* const to =
+        (entry.trained() ? state.parameters : state.buffers).data() + entry.offset;
+    if constexpr (std::same_as<D, Cpu>) {
+      read_in_layer_order(source, entry, to);
+    } else {
+      scratch.reserve(entry.bytes());
+      read_in_layer_order(source, entry, scratch.data());
+      transfer<D, Cpu>(to, scratch.data(), entry.bytes());
+    }
+    ++state.version;
   }
-  return weights;
-}
-
-template <concepts::Model M>
-StagedWeights stage_weights(const M& model, const std::filesystem::path& path,
-                            const LoadOptions& options) {
-  if constexpr (FixedPoint<typename M::Scalar>) {
-    return read_fixed_weights<typename M::Scalar>(path, Access::entries(model), options);
-  } else {
-    return read_weights(path, Access::entries(model), options);
-  }
-}
-
-// Updates the names of a model's columns and classes once `weights` have been written to it.
-LAMINA_LAZY void adopt_stored_names(const OpGraph& graph, const StagedWeights& weights,
-                                    DataNames& names) {
-  std::vector<bool> loaded(graph.directory.entries.size());
-  for (const MatchedTensor& tensor : weights.matched) {
-    loaded[to_size(tensor.entry - graph.directory.entries.data())] = true;
-  }
-  names = names_after_load(graph, loaded, names, weights.names);
+  model.names = std::move(names);
+  return files.report();
 }
 
 }  // namespace detail
@@ -141,15 +115,11 @@ void save(const M& model, const std::filesystem::path& path, const SaveOptions& 
 template <concepts::Model M>
 LoadReport load(M& model, const std::filesystem::path& path, const LoadOptions& options = {}) {
   static_assert(!std::is_const_v<M>, "load needs a model that is not const");
-  detail::StagedWeights weights = detail::stage_weights(model, path, options);
-  if constexpr (!std::is_const_v<M>) {
-    for (std::size_t i = 0; i < weights.matched.size(); ++i) {
-      detail::Access::state(model).write(*weights.matched[i].entry, weights.values[i].data());
-    }
-    detail::adopt_stored_names(detail::Access::plans(model).graph, weights,
-                               detail::Access::names(model));
+  if constexpr (std::is_const_v<M>) {
+    return {};
+  } else {
+    return detail::load_weights(detail::Access::core(model), path, options);
   }
-  return std::move(weights.report);
 }
 
 }  // namespace lamina::inline LAMINA_ISA

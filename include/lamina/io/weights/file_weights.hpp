@@ -1,0 +1,120 @@
+// Defines `FileWeights`, which presents the tensors of a weights file as those of a network. It
+// matches their names and converts their types, both for `load` and for `from_file`.
+#pragma once
+
+#include <cstddef>
+#include <filesystem>
+#include <string>
+#include <vector>
+
+#include "lamina/core/storage.hpp"
+#include "lamina/io/weights/fixed_weights.hpp"
+#include "lamina/io/weights/load_options.hpp"
+#include "lamina/io/weights/match_tensors.hpp"
+#include "lamina/io/weights/stored_names.hpp"
+#include "lamina/io/weights/weight_files.hpp"
+#include "lamina/io/weights/weight_source.hpp"
+
+namespace lamina::inline LAMINA_ISA::detail {
+
+// Holds what does not depend on the model's scalar type.
+LAMINA_LAZY class MatchedFiles {
+ public:
+  // Throws if a file is damaged, or does not fit the tensors of `graph`, which must outlive this
+  // object. A fixed-point model's tensors are read as doubles.
+  MatchedFiles(const std::filesystem::path& path, const OpGraph& graph, const LoadOptions& options,
+               bool is_fixed_point, Residence residence);
+  MatchedFiles(const MatchedFiles&) = delete;
+  MatchedFiles& operator=(const MatchedFiles&) = delete;
+  ~MatchedFiles();
+
+  const std::string& name() const { return files_.name(); }
+  const LoadReport& report() const { return report_; }
+  bool supplies(const TensorInfo& entry) const { return keys_[entry.stream] != nullptr; }
+
+  // Reads rows of a tensor that the files supply, as elements of `type`. Throws if a value does not
+  // fit that type.
+  void read(const TensorInfo& entry, Range rows, DType type, void* values) const;
+
+  // Returns whether `read` could meet a value that does not fit the entry's type.
+  bool narrows(const TensorInfo& entry) const;
+
+  // Returns the names of columns and classes that a model has once these tensors are loaded.
+  DataNames names_after(const DataNames& before) const;
+
+ private:
+  const OpGraph& graph_;
+  WeightFiles<> files_;
+  LoadReport report_;
+  std::vector<MatchedTensor> matched_;
+  // For each tensor, in the order of first use, this points to its key in `matched_`, or is null.
+  std::vector<const std::string*> keys_;
+  DataNames names_;
+};
+
+// These are defined outside their class, so that lamina::precompiled can supply them.
+
+template <int... Lazy>
+MatchedFiles<Lazy...>::MatchedFiles(const std::filesystem::path& path, const OpGraph& graph,
+                                    const LoadOptions& options, bool is_fixed_point,
+                                    Residence residence)
+    : graph_(graph), files_(path, residence), keys_(graph.directory.entries.size()) {
+  matched_ = match_tensors(files_, graph.directory.entries, is_fixed_point, options, report_);
+  for (const MatchedTensor& tensor : matched_) keys_[tensor.entry->stream] = &tensor.key;
+  names_ = with_stored_names({}, files_.metadata(), files_.name() + ": ");
+}
+
+template <int... Lazy>
+MatchedFiles<Lazy...>::~MatchedFiles() = default;
+
+template <int... Lazy>
+void MatchedFiles<Lazy...>::read(const TensorInfo& entry, Range rows, DType type,
+                                 void* values) const {
+  const std::string& key = *keys_[entry.stream];
+  const Index width = entry.row_size();
+  files_.file_of(key).read(key, {rows.begin * width, rows.end * width}, type, values);
+}
+
+template <int... Lazy>
+bool MatchedFiles<Lazy...>::narrows(const TensorInfo& entry) const {
+  const std::string& key = *keys_[entry.stream];
+  return !widens(stored_type(files_.file_of(key).at(key).dtype), entry.type);
+}
+
+template <int... Lazy>
+DataNames MatchedFiles<Lazy...>::names_after(const DataNames& before) const {
+  std::vector<bool> loaded;
+  for (const TensorInfo& entry : graph_.directory.entries) loaded.push_back(supplies(entry));
+  return names_after_load(graph_, loaded, before, names_);
+}
+
+// Reads the tensors of a model whose scalar type is T. A tensor that the files do not supply has
+// the initial values that it would have in a new model with this seed.
+template <ModelScalar T>
+class FileWeights final : public WeightSource {
+ public:
+  FileWeights(const std::filesystem::path& path, const OpGraph& graph, const LoadOptions& options,
+              Seed seed = {}, Residence residence = Residence::disk)
+      : files_(path, graph, options, FixedPoint<T>, residence), seed_(seed) {}
+
+  const MatchedFiles<>& files() const { return files_; }
+
+  void read(const TensorInfo& entry, Range rows, void* values) const override {
+    if (!files_.supplies(entry)) {
+      write_initial_values<T>(entry, seed_, rows, values);
+    } else if constexpr (FixedPoint<T>) {
+      std::vector<double> reals(to_size(entry.row_size() * rows.size()));
+      files_.read(entry, rows, DType::f64, reals.data());
+      require_finite(files_.name(), entry, reals);
+      for (std::size_t i = 0; i < reals.size(); ++i) static_cast<T*>(values)[i] = reals[i];
+    } else {
+      files_.read(entry, rows, entry.type, values);
+    }
+  }
+
+ private:
+  MatchedFiles<> files_;
+  Seed seed_;
+};
+
+}  // namespace lamina::inline LAMINA_ISA::detail
