@@ -20,6 +20,9 @@ LAMINA_INSTANCE void OpGraphWriter::enter<>(Index, const WeightSharing&);
 LAMINA_INSTANCE std::size_t OpGraphWriter::append<>(const LayerInfo&, std::span<const std::size_t>);
 LAMINA_INSTANCE void OpGraphWriter::leave<>(std::span<const std::size_t>);
 LAMINA_INSTANCE void OpGraphWriter::finish<>(std::span<const std::size_t>);
+LAMINA_INSTANCE void OpGraphWriter::size_inputs<>();
+LAMINA_INSTANCE void size_node<>(OpGraph&, OpNode&);
+LAMINA_INSTANCE OpGraph graph_up_to<>(const OpGraph&, std::string_view, const ValueType&);
 LAMINA_INSTANCE OpGraph build_graph<>(GraphSource);
 LAMINA_INSTANCE OpGraph with_frozen<>(const OpGraph&, std::string_view, bool, bool);
 LAMINA_INSTANCE OpGraph with_dropout<>(const OpGraph&, std::string_view, double);
@@ -30,7 +33,7 @@ LAMINA_INSTANCE std::vector<std::size_t> gradients_ready<>(const PlanSet&);
 
 // These run a plan.
 LAMINA_INSTANCE class Executor<Cpu>;
-LAMINA_INSTANCE void copy_inputs<Cpu, Cpu>(const OpGraph&, Index, std::span<const void*>,
+LAMINA_INSTANCE void copy_inputs<Cpu, Cpu>(const OpGraph&, const Sizes&, std::span<const void*>,
                                            std::span<Storage<Cpu>>);
 LAMINA_INSTANCE void infer<Cpu, Cpu>(const OpGraph&, const Plan&, const State<Cpu>&, Queue<Cpu>,
                                      const InferenceBatch&);

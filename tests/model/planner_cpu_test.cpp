@@ -73,19 +73,25 @@ TEST_CASE("A ReLU's output is not kept if only a max pool reads it") {
 }
 
 TEST_CASE("Inference takes no more memory for a deeper network") {
-  REQUIRE(plan_of<Repeat<20, Unit>>(PlanMode::inference).arena.per_sample ==
-          plan_of<Repeat<2, Unit>>(PlanMode::inference).arena.per_sample);
+  const auto bytes = [](const detail::Plan& plan) {
+    return detail::Executor<Cpu>{}.bytes_per_sample(plan, 1);
+  };
+  REQUIRE(bytes(plan_of<Repeat<20, Unit>>(PlanMode::inference)) ==
+          bytes(plan_of<Repeat<2, Unit>>(PlanMode::inference)));
 }
 
 TEST_CASE("Buffers that are alive together never share memory") {
   const auto mode = GENERATE(PlanMode::frozen, PlanMode::inference, PlanMode::training,
                              PlanMode::input_gradients);
   const detail::Plan plan = plan_of<Repeat<20, Unit>>(mode);
-  constexpr std::size_t batch = 3;
-  const auto begin = [&](const auto& buffer) { return plan.arena.offset_of(buffer, batch); };
+  constexpr Index batch = 3;
+  detail::ArenaLayout layout;
+  const std::size_t bytes = layout.arrange(plan.buffers, batch);
+  const auto begin = [&](const auto& buffer) {
+    return layout.offset_of(detail::to_size(&buffer - plan.buffers.data()));
+  };
   const auto end = [&](const auto& buffer) {
-    return begin(buffer) +
-           buffer.bytes * static_cast<std::size_t>(buffer.rows.at(static_cast<Index>(batch)));
+    return begin(buffer) + detail::to_size(buffer.size().at(batch));
   };
   const auto takes_over = [&](const detail::ArenaBuffer& heir, const detail::ArenaBuffer& old) {
     const bool named =
@@ -95,7 +101,7 @@ TEST_CASE("Buffers that are alive together never share memory") {
   int clashes = 0;
   for (const detail::ArenaBuffer& a : plan.buffers) {
     if (!a.in_arena) continue;
-    REQUIRE(end(a) <= plan.arena.bytes(batch));
+    REQUIRE(end(a) <= bytes);
     REQUIRE(begin(a) % detail::alignment == 0);
     for (const detail::ArenaBuffer& b : plan.buffers) {
       if (!b.in_arena) continue;
@@ -143,7 +149,8 @@ std::vector<float> results_of(const detail::OpGraph& graph, const Batch<Picture>
   detail::Executor<Cpu> executor;
   const Index batch = x.size() / Picture::size;
   executor.prepare(plan, batch, detail::Queue<Cpu>::serial());
-  std::memset(const_cast<void*>(executor.memory()), 0xFF, plan.arena.bytes(detail::to_size(batch)));
+  std::memset(const_cast<void*>(executor.memory()), 0xFF,
+              detail::ArenaLayout{}.arrange(plan.buffers, batch));
   executor.bind(plan, std::array<const void*, 1>{x.data()});
   const std::int64_t number = 0;
   const detail::PassState pass{.random = {.seed = Seed{2}, .pass = &number},

@@ -93,7 +93,8 @@ TEST_CASE("A long loop of scatters does not exhaust the stack") {
 
 TEST_CASE("The gradients of a derived weight share their memory across the steps of a loop") {
   const auto fixed_bytes = [](int count) {
-    return detail::Access::plans(model_of(Case::derived_weight, count)).training.arena.fixed;
+    const auto model = model_of(Case::derived_weight, count);
+    return detail::ArenaLayout{}.arrange(detail::Access::plans(model).training.buffers, 0);
   };
   REQUIRE(fixed_bytes(200) == fixed_bytes(100));
 }

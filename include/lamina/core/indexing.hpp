@@ -13,8 +13,8 @@
 #include "lamina/core/device.hpp"
 #include "lamina/core/element.hpp"
 #include "lamina/core/error.hpp"
+#include "lamina/core/extents.hpp"
 #include "lamina/core/owning_span.hpp"
-#include "lamina/core/shape.hpp"
 
 namespace lamina::inline LAMINA_ISA {
 
@@ -41,25 +41,11 @@ inline void check_index(Index index, Index extent, int axis) {
   if (index < 0 || index >= extent) throw_bad_index(index, extent, axis);
 }
 
-// Returns the leading extent with which shape `S` has exactly `size` elements. Throws if there is
-// none.
-template <concepts::Shape S>
-Index rows_for(Index size) {
-  constexpr Index row = RowOf<S>::size;
-  if (S::is_dynamic && size % row != 0) {
-    fail(size, " elements are not a whole number of rows of shape ", RowOf<S>::extents);
-  }
-  if (!S::is_dynamic && size != S::size) {
-    fail("shape ", S::extents, " needs ", S::size, " elements, not ", size);
-  }
-  return size / row;
-}
-
 // Returns whether a tensor of shape `From` can have as many elements as one of shape `To`.
 template <concepts::Shape From, concepts::Shape To>
 constexpr bool may_reshape() {
-  if (From::is_dynamic) return To::is_dynamic || To::size % RowOf<From>::size == 0;
-  return To::is_dynamic ? From::size % RowOf<To>::size == 0 : From::size == To::size;
+  if (From::is_dynamic) return To::is_dynamic || To::size % static_size<From> == 0;
+  return To::is_dynamic ? From::size % static_size<To> == 0 : From::size == To::size;
 }
 
 // `owns_elements` is true for a `Tensor` and false for a `View`.
@@ -68,24 +54,23 @@ inline constexpr bool owns_elements = false;
 template <class S, class D, class T>
 inline constexpr bool owns_elements<Tensor<S, D, T>> = true;
 
-// `Indexing` is the CRTP base of `Tensor` and `View`. `Self` supplies `data()` and `rows()`, and
-// the type that its `data()` returns decides whether the elements are const.
+// `Indexing` is the CRTP base of `Tensor` and `View`. `Self` supplies `data()`, `rows()` and its
+// StoredExtents `extents_`. The type that `data()` returns decides whether the elements are const.
 //
 // A view of a temporary tensor would dangle. So each member that returns a view or a reference has
 // a `const&&` overload, which returns a copy instead.
 template <class Self, concepts::Shape S, concepts::Device D>
 class Indexing {
   static constexpr bool on_host = std::same_as<D, Cpu>;
-  static constexpr Index row_size = RowOf<S>::size;
-  static_assert(row_size != dynamic, "of a tensor's extents, only the first may be dynamic");
 
  public:
   /// Returns the number of elements.
-  Index size() const { return self().rows() * row_size; }
+  Index size() const { return self().rows() * row_size(); }
 
   /// Returns the length of every axis.
   std::array<Index, S::extents.size()> extents() const {
     auto result = S::extents;
+    if constexpr (HasDynamicRows<S>) result = self().extents_;
     if constexpr (S::rank > 0) result[0] = self().rows();
     return result;
   }
@@ -111,7 +96,7 @@ class Indexing {
   /// Returns the value of the only element. On a GPU it waits for the queued work. Throws unless
   /// there is exactly one element.
   auto item() const {
-    static_assert(row_size == 1 && rows_of<S> <= 1, "item needs a tensor of one element");
+    static_assert(static_size<S> == 1, "item needs a tensor of one element");
     if (size() != 1) fail("item needs one element, but the shape is ", extents());
     typename Self::Element value{};
     transfer<Cpu, D>(&value, self().data(), sizeof(value));
@@ -139,19 +124,20 @@ class Indexing {
   }
 
   /// Returns a view of the same elements with shape `To`, or a copy if the tensor is a temporary.
+  /// The arguments are the dynamic extents of `To`, which may be left out if there is only one.
   /// Throws if a shape is dynamic and the number of elements does not fit.
   template <concepts::Shape To>
-  auto reshape() & {
-    return reshaped<To>(self().data());
+  auto reshape(std::integral auto... given) & {
+    return reshaped<To>(self().data(), given...);
   }
   template <concepts::Shape To>
-  auto reshape() const& {
-    return reshaped<To>(self().data());
+  auto reshape(std::integral auto... given) const& {
+    return reshaped<To>(self().data(), given...);
   }
   template <concepts::Shape To>
     requires owns_elements<Self>
-  auto reshape() const&& {
-    return reshaped<To>(self().data()).template to<D>();
+  auto reshape(std::integral auto... given) const&& {
+    return reshaped<To>(self().data(), given...).template to<D>();
   }
 
   /// Returns a view of all the elements, or a copy if the tensor is a temporary.
@@ -170,7 +156,7 @@ class Indexing {
     using T = typename Self::Element;
     Tensor<S, To, T> result = [&] {
       if constexpr (S::is_dynamic) {
-        return Tensor<S, To, T>(self().rows());
+        return Tensor<S, To, T>(extents());
       } else {
         return Tensor<S, To, T>();
       }
@@ -214,6 +200,16 @@ class Indexing {
   Self& self() { return static_cast<Self&>(*this); }
   const Self& self() const { return static_cast<const Self&>(*this); }
 
+  Index row_size() const {
+    if constexpr (HasDynamicRows<S>) {
+      Index size = 1;
+      for (int axis = 1; axis < S::rank; ++axis) size *= self().extents_[to_size(axis)];
+      return size;
+    } else {
+      return RowOf<S>::size;
+    }
+  }
+
   // Returns the row-major position of an element. Throws if an index is out of range.
   Index offset(std::integral auto... indices) const {
     static_assert(on_host, "cannot index a GPU's element; use x[i].item(), or x.to<Cpu>() first");
@@ -237,21 +233,41 @@ class Indexing {
   auto row_of(T* data, Index row) const {
     static_assert(S::rank > 0, "a tensor of rank 0 has no rows");
     check_index(row, self().rows(), 0);
-    return View<RowOf<S>, D, T>{data + row * row_size};
+    if constexpr (HasDynamicRows<S>) {
+      ExtentsOf<RowOf<S>> inner{};
+      for (std::size_t axis = 0; axis < inner.size(); ++axis) inner[axis] = extents()[axis + 1];
+      return View<RowOf<S>, D, T>{data + row * row_size(), inner};
+    } else {
+      return View<RowOf<S>, D, T>{data + row * row_size()};
+    }
   }
 
   template <class T>
   auto slice_of(T* data, Index begin, Index end) const {
     static_assert(S::rank > 0, "a tensor of rank 0 has no rows");
     if (begin < 0 || end < begin || end > self().rows()) throw_bad_slice(begin, end, self().rows());
-    return View<Batched<RowOf<S>>, D, T>{data + begin * row_size, end - begin};
+    if constexpr (HasDynamicRows<S>) {
+      auto part = extents();
+      part[0] = end - begin;
+      return View<Batched<RowOf<S>>, D, T>{data + begin * row_size(), part};
+    } else {
+      return View<Batched<RowOf<S>>, D, T>{data + begin * row_size(), end - begin};
+    }
   }
 
   template <concepts::Shape To, class T>
-  auto reshaped(T* data) const {
+  auto reshaped(T* data, std::integral auto... given) const {
     constexpr bool fits = may_reshape<S, To>();
     static_assert(fits, "reshape needs a shape with the same number of elements");
-    return View<To, D, T>{data, rows_for<To>(size())};
+    if constexpr (sizeof...(given) > 0) {
+      const View<To, D, T> result{data, given...};
+      if (result.size() != size()) fail(size(), " elements do not fill ", result.extents());
+      return result;
+    } else if constexpr (std::same_as<To, S> && HasDynamicRows<S>) {
+      return View<To, D, T>{data, extents()};
+    } else {
+      return View<To, D, T>{data, rows_for<To>(size())};
+    }
   }
 
   static constexpr void check_spannable() {

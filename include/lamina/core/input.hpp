@@ -20,7 +20,7 @@ namespace lamina {
 
 /// Describes a sample whose elements are not of the model's scalar type. For example,
 /// `Of<std::int64_t, Shape<64>>` is 64 tokens.
-template <concepts::Element T, concepts::StaticShape S>
+template <concepts::Element T, concepts::Shape S>
 struct Of {
   using Element = T;
   using Shape = S;
@@ -35,9 +35,9 @@ inline constexpr bool is_typed = false;
 template <class T, class S>
 inline constexpr bool is_typed<Of<T, S>> = true;
 
-// Describes one tensor of a sample: a static `Shape`, or an `Of`.
+// Describes one tensor of a sample: a `Shape`, or an `Of`.
 template <class T>
-concept Field = concepts::StaticShape<T> || is_typed<T>;
+concept Field = concepts::Shape<T> || is_typed<T>;
 
 // Holds a string literal, so that it can be a template argument.
 template <std::size_t Size>
@@ -104,7 +104,7 @@ template <Field F, concepts::Element Scalar>
 struct WithElement {
   using Type = F;
 };
-template <concepts::StaticShape S, concepts::Element Scalar>
+template <concepts::Shape S, concepts::Element Scalar>
 struct WithElement<S, Scalar> {
   using Type = Of<Scalar, S>;
 };
@@ -156,6 +156,40 @@ template <concepts::Tensor... X>
 List<SampleOf<X>...> samples_of(const std::tuple<X...>&);
 template <concepts::Tensors X>
 using SamplesOf = decltype(samples_of(std::declval<X>()));
+
+// Holds if each of the fields `Given` has the element type of the matching one of `Wanted`, and a
+// shape that fits it. A batch may have a static extent where a model has a dynamic one.
+template <class Given, class Wanted>
+inline constexpr bool fields_fit = std::is_same_v<Given, Wanted>;
+template <Field... Given, Field... Wanted>
+  requires(sizeof...(Given) == sizeof...(Wanted))
+inline constexpr bool fields_fit<List<Given...>, List<Wanted...>> =
+    ((is_typed<Given> == is_typed<Wanted> && FitsShape<ShapeOf<Given>, ShapeOf<Wanted>> &&
+      std::is_same_v<typename Typed<Given>::Element, typename Typed<Wanted>::Element>) &&
+     ...);
+
+// Returns the `InputExtents::lengths` of a batch, which are the extents of its tensors on the axes
+// that the fields F declare as dynamic.
+template <Field... F, concepts::Tensors X>
+auto lengths_of(List<F...> /*fields*/, [[maybe_unused]] const X& batch) {
+  std::array<Index, to_size((0 + ... + dynamic_axes<ShapeOf<F>>))> lengths{};
+  if constexpr ((ShapeOf<F>::is_dynamic || ...)) {
+    Index* next = lengths.data();
+    const auto add = [&](const auto& declared, const auto& extents) {
+      for (std::size_t axis = 0; axis != declared.size(); ++axis) {
+        if (declared[axis] == dynamic) *next++ = extents[axis + 1];
+      }
+    };
+    unpack(batch, [&](const auto&... each) { (add(ShapeOf<F>::extents, each.extents()), ...); });
+  }
+  return lengths;
+}
+
+// `has_dynamic_field<Fields>` is true if a field of the `List` has a dynamic extent.
+template <class Fields>
+inline constexpr bool has_dynamic_field = false;
+template <Field... F>
+inline constexpr bool has_dynamic_field<List<F...>> = (ShapeOf<F>::is_dynamic || ...);
 
 // `TypedList<Fields, Scalar>` is the `List` of `Fields` with each written as an `Of`.
 template <ModelScalar Scalar, Field... F>

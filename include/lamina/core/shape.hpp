@@ -1,6 +1,5 @@
 // Defines `Shape`, which holds a tensor's extents in its type, and small helpers for shapes and
-// index ranges. A tensor may leave only its leading extent, which is usually the batch size, until
-// run time. A traced value may have the batch on any axis.
+// index ranges. Any extent may be left until run time, such as a batch size, a length or a height.
 #pragma once
 
 #include <array>
@@ -60,8 +59,7 @@ namespace lamina::inline LAMINA_ISA::concepts {
 template <class S>
 concept Shape = detail::is_shape<S>;
 
-/// `StaticShape` accepts a shape whose extents are all known at compile time, such as the shape of
-/// one sample.
+/// `StaticShape` accepts a shape whose extents are all known at compile time.
 template <class S>
 concept StaticShape = Shape<S> && !S::is_dynamic;
 
@@ -96,11 +94,35 @@ using RowOf = decltype(drop_first(S{}));
 template <concepts::Shape S>
 inline constexpr Index rows_of = S::rank == 0 ? 1 : *S::extents.data();
 
+// `dynamic_axes` is the number of dynamic extents of `S`, and `static_size` is the product of the
+// others.
+template <concepts::Shape S>
+inline constexpr int dynamic_axes = 0;
+template <Index... Extents>
+inline constexpr int dynamic_axes<Shape<Extents...>> = (0 + ... + int{Extents == dynamic});
+template <concepts::Shape S>
+inline constexpr Index static_size = 1;
+template <Index... Extents>
+inline constexpr Index static_size<Shape<Extents...>> =
+    (Index{1} * ... * (Extents == dynamic ? 1 : Extents));
+
+// An ExtentsOf holds the actual extent of every axis of a tensor of shape `S`.
+template <concepts::Shape S>
+using ExtentsOf = std::array<Index, S::extents.size()>;
+
+template <std::size_t Rank>
+constexpr bool extents_fit(const std::array<Index, Rank>& from, const std::array<Index, Rank>& to) {
+  for (std::size_t axis = 0; axis != Rank; ++axis) {
+    if (from[axis] != to[axis] && to[axis] != dynamic) return false;
+  }
+  return true;
+}
+
 // Holds if every tensor of shape `From` also has shape `To`: the shapes are equal, or `To` only
-// makes the leading extent dynamic.
+// makes some extents dynamic.
 template <class From, class To>
 concept FitsShape =
-    std::is_same_v<From, To> || (From::rank > 0 && std::is_same_v<Batched<RowOf<From>>, To>);
+    std::is_same_v<From, To> || (From::rank == To::rank && extents_fit(From::extents, To::extents));
 
 constexpr std::size_t to_size(Index count) { return static_cast<std::size_t>(count); }
 constexpr Index divide_up(Index count, Index unit) { return (count + unit - 1) / unit; }

@@ -41,15 +41,33 @@ class View : public detail::Indexing<View<S, D, T>, S, D> {
 
   /// Views the elements that start at `data`, with `rows` as the leading extent. Throws if the
   /// shape `S` does not allow that extent.
-  View(T* data, Index rows) : data_(data), rows_(rows) {
+  View(T* data, Index rows)
+    requires(!detail::HasDynamicRows<S>)
+      : data_(data), rows_(rows) {
     if (S::is_dynamic ? rows < 0 : rows != detail::rows_of<S>) {
       detail::throw_bad_rows(S::rank, rows);
     }
   }
 
-  /// Views a span, an array or a vector. Throws if its size does not fit the shape.
+  /// Views the elements that start at `data`, given each dynamic extent of a shape that has one
+  /// after its leading axis. Throws if one is negative.
+  template <class... Given>
+    requires(detail::HasDynamicRows<S> && detail::OneForEachDynamicAxis<S, Given...>)
+  View(T* data, Given... given)
+      : View(data, detail::filled_extents<S>({static_cast<Index>(given)...})) {}
+
+  /// Views the elements that start at `data`, given the extents of all the axes, as `extents()`
+  /// returns them. Throws if the shape `S` does not allow those.
+  template <std::same_as<detail::ExtentsOf<S>> Extents>
+  View(T* data, const Extents& all)
+      : data_(data), rows_(S::rank == 0 ? 1 : *all.data()), extents_(all) {
+    detail::checked_size(S::extents, all, sizeof(T));
+  }
+
+  /// Views a span, an array or a vector. The shape may have one dynamic extent. Throws if the size
+  /// does not fit the shape.
   LAMINA_LAZY explicit View(std::span<T> elements)
-      : data_(elements.data()), rows_(detail::rows_for<S>(std::ssize(elements))) {
+      : View(elements.data(), detail::rows_for<S>(std::ssize(elements))) {
     constexpr bool host_view = std::same_as<D, Cpu>;
     static_assert(host_view,
                   "a span is on the host; view it on the Cpu, and copy that with to<Cuda>()");
@@ -58,7 +76,7 @@ class View : public detail::Indexing<View<S, D, T>, S, D> {
   /// Views a tensor or another view. Throws if a tensor of static shape was moved from.
   template <detail::ViewableAs<S, D, T> Source>
   View(Source&& source)  // NOLINT(bugprone-forwarding-reference-overload): it copies views too
-      : View(source.data(), source.size() / detail::RowOf<S>::size) {}
+      : View(source.data(), extents_for(source)) {}
 
   // Without this overload, a tensor of another shape would be accepted by converting to a span.
   template <concepts::Tensor Source>
@@ -94,8 +112,17 @@ class View : public detail::Indexing<View<S, D, T>, S, D> {
   friend detail::Indexing<View, S, D>;
   Index rows() const { return S::is_dynamic ? rows_ : detail::rows_of<S>; }
 
+  static auto extents_for(const auto& source) {
+    if constexpr (detail::HasDynamicRows<S>) {
+      return source.extents();
+    } else {
+      return source.size() / detail::RowOf<S>::size;
+    }
+  }
+
   T* data_;
   Index rows_;
+  [[no_unique_address]] detail::StoredExtents<S> extents_{};
 };
 
 namespace detail {

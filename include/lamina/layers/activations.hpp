@@ -29,7 +29,7 @@ void activation_backward(const Context& context, Activation kind) {
 
 // Implements a fusable activation for the input shape `In`. Its functions run only where the
 // planner could not fuse it.
-template <Activation Which, concepts::StaticShape In>
+template <Activation Which, concepts::Shape In>
 struct BoundActivation {
   using Output = In;
 
@@ -38,7 +38,7 @@ struct BoundActivation {
                                  .activation = Which,
                                  .keeps_input = false,
                                  .in_place = true,
-                                 .flops = In::size,
+                                 .flops = static_size<In>,
                                  .definition = {Computes::activation}};
 
   static void forward(const auto& context) {
@@ -134,7 +134,7 @@ struct ReLU {
  private:
   friend detail::PartAccess;
 
-  template <concepts::StaticShape In>
+  template <concepts::Shape In>
   using Bound = detail::BoundActivation<detail::Activation::relu, In>;
 };
 
@@ -145,7 +145,7 @@ struct Tanh {
  private:
   friend detail::PartAccess;
 
-  template <concepts::StaticShape In>
+  template <concepts::Shape In>
   using Bound = detail::BoundActivation<detail::Activation::tanh, In>;
 };
 
@@ -156,7 +156,7 @@ struct Sigmoid {
  private:
   friend detail::PartAccess;
 
-  template <concepts::StaticShape In>
+  template <concepts::Shape In>
   using Bound = detail::BoundActivation<detail::Activation::sigmoid, In>;
 };
 
@@ -169,7 +169,7 @@ struct LeakyReLU {
   friend detail::PartAccess;
   using Spelling = LeakyReLU;
 
-  template <concepts::StaticShape In>
+  template <concepts::Shape In>
   using Bound = detail::BoundElementwise<In, detail::MakeLeakyRelu<Slope>>;
 };
 
@@ -184,13 +184,13 @@ struct ELU {
   using Spelling = ELU;
   using Given = detail::OptionList<Options...>;
 
-  template <concepts::StaticShape In>
+  template <concepts::Shape In>
   static constexpr auto requirements() {
     return LAMINA_NEEDS(Given::only({detail::OptionKind::alpha}),
                         "ELU takes no option but Alpha, once");
   }
 
-  template <concepts::StaticShape In>
+  template <concepts::Shape In>
   using Bound = detail::BoundElementwise<In, detail::MakeElu<Given>>;
 };
 
@@ -212,13 +212,13 @@ struct GELU {
                          detail::MakeDefault<detail::TanhGeluFunction, detail::Computes::tanh_gelu>,
                          detail::MakeDefault<detail::GeluFunction, detail::Computes::gelu>>;
 
-  template <concepts::StaticShape In>
+  template <concepts::Shape In>
   static constexpr auto requirements() {
     return LAMINA_NEEDS(Given::only({detail::OptionKind::approximate}),
                         "GELU takes no option but ApproximateTanh, once");
   }
 
-  template <concepts::StaticShape In>
+  template <concepts::Shape In>
   using Bound = detail::BoundElementwise<In, Factory>;
 };
 
@@ -229,7 +229,7 @@ struct SiLU {
  private:
   friend detail::PartAccess;
 
-  template <concepts::StaticShape In>
+  template <concepts::Shape In>
   using Bound =
       detail::BoundElementwise<In,
                                detail::MakeDefault<detail::SiluFunction, detail::Computes::silu>>;
@@ -252,14 +252,14 @@ struct Softplus {
   using Given = detail::OptionList<Options...>;
   using Factory = detail::MakeSoftplus<Given>;
 
-  template <concepts::StaticShape In>
+  template <concepts::Shape In>
   static constexpr auto requirements() {
     return LAMINA_NEEDS(Given::only({beta, threshold}),
                         "Softplus takes no options but Beta and LinearAbove, once each") &&
            LAMINA_NEEDS(Factory::beta != 0, "Softplus needs a Beta other than 0");
   }
 
-  template <concepts::StaticShape In>
+  template <concepts::Shape In>
   using Bound = detail::BoundElementwise<In, Factory>;
 };
 

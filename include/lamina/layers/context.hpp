@@ -6,6 +6,7 @@
 // - `PassState` holds the addresses and settings of the pass that is running.
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
@@ -33,6 +34,15 @@ struct TensorSlice {
   bool frozen = false;
 };
 
+// These are the settings of one call of `scaled_dot_product_attention`.
+struct AttentionCall {
+  double scale = 1;
+  bool causal = false;
+  // A causal mask normally lines the first query up with the first key. With this setting, which a
+  // Generator uses, it lines the last query up with the last key.
+  bool queries_last = false;
+};
+
 // Holds the buffers and settings that the planner chose for one operation.
 struct OpBindings {
   std::vector<Slot> inputs{};
@@ -44,6 +54,9 @@ struct OpBindings {
   // These hold what the forward pass leaves for the backward pass, per sample and per batch.
   Slot saved = no_slot;
   Slot statistics = no_slot;
+  // If the layer has a dynamic extent, these are the extents of one sample of its output, and then
+  // those of each input.
+  std::vector<SymInt> extents{};
   // There is one slice for each entry of the layer's `parameters`.
   std::vector<TensorSlice> slices{};
   // The layer applies this fused activation to its output.
@@ -53,11 +66,12 @@ struct OpBindings {
   // This keys the layer's random numbers. `OpNode::stream` explains it.
   std::uint32_t stream = 0;
   double dropout = 0;
+  AttentionCall attention{};
   // This holds the state that a streamed layer keeps between calls.
   Slot carried = no_slot;
   // For a transpose or a sum that the planner inserted, these give the size of one sample.
-  Index rows = 0;
-  Index columns = 0;
+  SymInt rows{};
+  SymInt columns{};
   // For an operation that clears padding, this describes one sample around its time axis.
   AxisSlices lines{};
   // This is the offset of the layer's packed weights from `PassState::prepared`, in bytes.
@@ -92,6 +106,8 @@ class OpObserver {
 // Holds what all the operations of one pass share.
 struct PassState {
   Index batch = 0;
+  // These are the values of the graph's symbols, if it has any.
+  const Index* symbols = nullptr;
   // Traced code may give a layer several rows for each sample, and `batch` then counts the rows.
   // This is 0 if the rows do not belong to single samples, as those of a parameter do not.
   Index rows_per_sample = 1;
@@ -113,6 +129,8 @@ struct PassState {
   // Batch norms sum their statistics over the ranks through this, unless it is null.
   StatsAllReduce* all_reduce = nullptr;
   OpObserver* observer = nullptr;
+
+  Sizes sizes() const { return {batch, symbols}; }
 };
 
 // A Call is a context with its types erased. Every operation of a plan takes one, so that all can
@@ -135,6 +153,14 @@ class Context {
   template <std::size_t I>
   using InputField = std::tuple_element_t<I, std::tuple<In...>>;
 
+  // Returns where the extents of an input start in `OpBindings::extents`.
+  static constexpr std::size_t first_extent(std::size_t input) {
+    const std::array<int, sizeof...(In) + 1> ranks{ShapeOf<Out>::rank, ShapeOf<In>::rank...};
+    std::size_t first = 0;
+    for (std::size_t i = 0; i <= input; ++i) first += to_size(ranks[i]);
+    return first;
+  }
+
  public:
   using Device = D;
   using Scalar = T;
@@ -148,11 +174,11 @@ class Context {
   // to it. If nothing needs that gradient, its view has no rows and a null pointer.
   template <std::size_t I = 0>
   Readable<InputField<I>> input() const {
-    return batch_view<InputField<I>>(bindings_.inputs[I]);
+    return batch_view<InputField<I>, first_extent(I)>(bindings_.inputs[I]);
   }
   template <std::size_t I = 0>
   Writable<InputField<I>> input_gradient() const {
-    return batch_view<InputField<I>>(bindings_.input_gradients[I]);
+    return batch_view<InputField<I>, first_extent(I)>(bindings_.input_gradients[I]);
   }
   Writable<Out> output() const { return batch_view<Out>(bindings_.output); }
   Readable<Out> output_gradient() const { return batch_view<Out>(bindings_.output_gradient); }
@@ -195,6 +221,7 @@ class Context {
     return reinterpret_cast<const T*>(pass_.prepared + bindings_.prepared);
   }
   double dropout_rate() const { return bindings_.dropout; }
+  const AttentionCall& attention() const { return bindings_.attention; }
   bool frozen(std::size_t i) const {
     return i < bindings_.slices.size() && bindings_.slices[i].frozen;
   }
@@ -229,9 +256,19 @@ class Context {
     return slots.size() > 1 ? address<T>(slots[1]) : nullptr;
   }
 
-  template <Field F>
+  template <Field F, std::size_t FirstExtent = 0>
   Writable<F> batch_view(Slot slot) const {
-    return {address<typename Typed<F, T>::Element>(slot), slot == no_slot ? 0 : pass_.batch};
+    auto* const data = address<typename Typed<F, T>::Element>(slot);
+    const Index rows = slot == no_slot ? 0 : pass_.batch;
+    if constexpr (ShapeOf<F>::is_dynamic) {
+      ExtentsOf<Batched<ShapeOf<F>>> extents{rows};
+      for (std::size_t axis = 1; axis < extents.size(); ++axis) {
+        extents[axis] = bindings_.extents[FirstExtent + axis - 1].at(pass_.sizes());
+      }
+      return {data, extents};
+    } else {
+      return {data, rows};
+    }
   }
 
   template <concepts::ViewElement E>

@@ -37,7 +37,7 @@ struct FunctionGradient {
 
 // Implements an elementwise layer for the input shape `In`. `Factory::make()` returns the function
 // object, with any settings filled in, and `Factory::definition` describes it for `grad`.
-template <concepts::StaticShape In, class Factory>
+template <concepts::Shape In, class Factory>
 struct BoundElementwise {
   using Output = In;
   using Function = decltype(Factory::make());
@@ -45,7 +45,7 @@ struct BoundElementwise {
   static constexpr Traits traits{.layout = Layout::any,
                                  .keeps_output = false,
                                  .in_place = true,
-                                 .flops = In::size,
+                                 .flops = static_size<In>,
                                  .definition = Factory::definition};
 
   static void forward(const auto& context) {
@@ -83,7 +83,7 @@ struct ElementwiseLayer {
  private:
   friend detail::PartAccess;
 
-  template <concepts::StaticShape In>
+  template <concepts::Shape In>
   static constexpr auto requirements() {
     constexpr bool usable = std::default_initializable<Function> &&
                             detail::Differentiable<Function, detail::Dual<float>>;
@@ -92,7 +92,7 @@ struct ElementwiseLayer {
                         "operator()(auto x) const");
   }
 
-  template <concepts::StaticShape In>
+  template <concepts::Shape In>
   using Bound = detail::BoundElementwise<In, detail::MakeDefault<Function>>;
 };
 

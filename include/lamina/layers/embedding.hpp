@@ -13,15 +13,13 @@
 
 namespace lamina::inline LAMINA_ISA::detail {
 
-template <concepts::StaticShape Tokens, Index Count, Index Width, Index PaddingToken>
+template <concepts::Shape Tokens, Index Count, Index Width, Index PaddingToken>
 struct BoundEmbedding;
 
 // Implements `Embedding` for tokens of this shape. `PaddingToken` is the token whose vector gets no
 // gradient, or -1 if there is none.
 template <Index... Extents, Index Count, Index Width, Index PaddingToken>
 struct BoundEmbedding<Shape<Extents...>, Count, Width, PaddingToken> {
-  static constexpr Index tokens = Shape<Extents...>::size;
-
   using Output = Shape<Extents..., Width>;
 
   static constexpr std::array parameters{Parameter{
@@ -40,8 +38,9 @@ struct BoundEmbedding<Shape<Extents...>, Count, Width, PaddingToken> {
   template <class Context>
   static void forward(const Context& context) {
     // If a token is out of range, this makes the model throw after the pass.
-    context.report(context.queue(), DeviceErrorKind::token, context.input().data(), tokens, 0,
-                   Count - 1);
+    const auto tokens = context.input();
+    context.report(context.queue(), DeviceErrorKind::token, tokens.data(),
+                   tokens.size() / context.batch_size(), 0, Count - 1);
     Kernel<Context>::forward(context.queue(), operands(context));
   }
 
@@ -58,7 +57,7 @@ struct BoundEmbedding<Shape<Extents...>, Count, Width, PaddingToken> {
 
   template <class Context>
   static EmbeddingOperands<typename Context::Scalar> operands(const Context& context) {
-    return {.rows = context.batch_size() * tokens,
+    return {.rows = context.input().size(),
             .count = Count,
             .width = Width,
             .padding = PaddingToken,

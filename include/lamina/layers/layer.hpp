@@ -20,6 +20,7 @@
 // - `prepare(context, to)` packs or transforms its weights for the CPU's kernels, and returns the
 //   number of scalars in the result. It only counts them if `to` is null. A `Predictor` prepares
 //   the weights once, since they do not change.
+// - `sizes(LayerSizes&)` gives the sizes that follow from dynamic extents. sizes.hpp explains it.
 // - `streams` says whether a streaming `Predictor` may feed it a sequence one time step at a time.
 //   The time axis is a sample's first.
 // - `convolution` is the Geometry of a convolution, whose kernels `grad` then uses.
@@ -39,6 +40,7 @@
 #include "lamina/core/input.hpp"
 #include "lamina/core/requirement.hpp"
 #include "lamina/layers/parameter.hpp"
+#include "lamina/layers/sizes.hpp"
 
 namespace lamina::inline LAMINA_ISA::detail {
 
@@ -148,6 +150,8 @@ enum class Computes : std::uint8_t {
   position_embedding,
   attention,
   causal_attention,
+  // This is the function `scaled_dot_product_attention`, which has no weights.
+  scaled_attention,
   // These normalise.
   softmax,
   log_softmax,
@@ -182,7 +186,7 @@ struct Definition {
 };
 
 // Traits are what a built-in bound layer tells the planner about itself. The defaults are safe for
-// any layer, and are what a user's layer gets.
+// any layer, and are what a user's layer gets. Counts per sample take each dynamic extent as 1.
 struct Traits {
   Kind kind = Kind::opaque;
   Layout layout = Layout::plain;
@@ -226,6 +230,10 @@ struct Traits {
   Definition definition{};
 };
 
+constexpr LayerCounts counts_of(const Traits& traits) {
+  return {traits.saved_scalars, traits.saved_bytes, traits.relu_mask_scalars, traits.flops};
+}
+
 // Holds if `L::Bound<In...>` is a valid type.
 template <class L, class... In>
 concept Binds = requires(L* layer, In*... inputs) { PartAccess::bound(layer, inputs...); };
@@ -256,13 +264,13 @@ constexpr Index extent_of(int axis) {
   return to_size(axis) < S::extents.size() ? S::extents[to_size(axis)] : 1;
 }
 
-template <concepts::StaticShape S, Index Last, std::size_t... Axes>
+template <concepts::Shape S, Index Last, std::size_t... Axes>
 constexpr auto with_last_extent(std::index_sequence<Axes...> /*leading*/) {
   return Shape<extent_of<S>(Axes)..., Last>{};
 }
 
 // This is the shape `S` with its last extent replaced by `Last`.
-template <concepts::StaticShape S, Index Last>
+template <concepts::Shape S, Index Last>
 using WithLastExtent = decltype(with_last_extent<S, Last>(std::make_index_sequence<S::rank - 1>{}));
 
 // Treats a view's elements as a row-major matrix with this many columns.

@@ -12,7 +12,7 @@ namespace lamina::inline LAMINA_ISA::detail {
 
 // Implements `Linear` for the input shape `In`. A `Tied` layer shares the weight of another linear
 // layer whose inputs and outputs are the other way round, and so reads it transposed.
-template <concepts::StaticShape In, Index Features, bool Biased, bool Tied = false>
+template <concepts::Shape In, Index Features, bool Biased, bool Tied = false>
 struct BoundLinear {
   static constexpr Index fan_in = In::extents.back();
 
@@ -33,7 +33,7 @@ struct BoundLinear {
 
   static constexpr Traits traits{.kind = Kind::linear_or_conv,
                                  .keeps_output = false,
-                                 .flops = 2 * In::size * Features,
+                                 .flops = 2 * static_size<In> * Features,
                                  .definition = {Tied ? Computes::tied_linear : Computes::linear}};
   // A sequence can be fed one time step at a time, unless its only axis is that of the features.
   static constexpr bool streams = In::rank > 1;
@@ -86,7 +86,7 @@ struct BoundLinear {
   static std::size_t workspace(const Context& context) {
     using T = typename Context::Scalar;
     auto queue = context.queue();
-    if (context.training()) queue.workspace.template take<T>(context.batch_size() * Output::size);
+    if (context.training()) queue.workspace.template take<T>(context.output().size());
     return MatrixKernels<typename Context::Device, T>::workspace(queue);
   }
 };
@@ -109,14 +109,16 @@ struct Linear {
   using Given = detail::OptionList<Options...>;
 
   // The first requirement that fails becomes the compile error of a model that has this layer.
-  template <concepts::StaticShape In>
+  template <concepts::Shape In>
   static constexpr auto requirements() {
     return LAMINA_NEEDS(Given::only({no_bias}), "Linear takes no option but NoBias, once") &&
            LAMINA_NEEDS(Features > 0, "Linear needs one or more output features") &&
-           LAMINA_NEEDS(In::rank > 0, "Linear needs an input with at least one axis");
+           LAMINA_NEEDS(In::rank > 0, "Linear needs an input with at least one axis") &&
+           LAMINA_NEEDS(detail::extent_of<In>(In::rank - 1) != dynamic,
+                        "Linear needs a static last axis, since that sizes its weight");
   }
 
-  template <concepts::StaticShape In>
+  template <concepts::Shape In>
   using Bound = detail::BoundLinear<In, Features, !Given::has(no_bias)>;
 };
 

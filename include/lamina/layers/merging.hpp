@@ -57,14 +57,14 @@ void merge_elements(const Context& context, const auto& functor,
 }
 
 // Implements `Add` for `Count` inputs of shape `In`, where there are three or more.
-template <concepts::StaticShape In, std::size_t Count>
+template <concepts::Shape In, std::size_t Count>
 struct BoundAdd {
   using Output = In;
 
   static constexpr Traits traits{.layout = Layout::any,
                                  .keeps_input = false,
                                  .keeps_output = false,
-                                 .flops = Index{Count - 1} * In::size,
+                                 .flops = Index{Count - 1} * static_size<In>,
                                  .definition = {Computes::sum}};
 
   static void forward(const auto& context) {
@@ -83,7 +83,7 @@ struct BoundAdd {
 
 // Implements `Add` for two inputs, as in a residual block. The planner can fuse this sum into a
 // batch norm, or fuse the next activation into it, which gives y = activation(a + b).
-template <concepts::StaticShape In>
+template <concepts::Shape In>
 struct BoundAdd<In, 2> {
   using Output = In;
 
@@ -92,7 +92,7 @@ struct BoundAdd<In, 2> {
                                  .keeps_input = false,
                                  .keeps_output = false,
                                  .in_place = true,
-                                 .flops = In::size,
+                                 .flops = static_size<In>,
                                  .definition = {Computes::sum}};
 
   static void forward(const auto& context) {
@@ -105,13 +105,13 @@ struct BoundAdd<In, 2> {
 };
 
 // Implements `Multiply` for `Count` inputs of shape `In`.
-template <concepts::StaticShape In, std::size_t Count>
+template <concepts::Shape In, std::size_t Count>
 struct BoundMultiply {
   using Output = In;
 
   static constexpr Traits traits{.layout = Layout::any,
                                  .keeps_output = false,
-                                 .flops = Index{Count - 1} * In::size,
+                                 .flops = Index{Count - 1} * static_size<In>,
                                  .definition = {Computes::product}};
 
   static void forward(const auto& context) {
@@ -146,13 +146,13 @@ struct Add {
  private:
   friend detail::PartAccess;
 
-  template <concepts::StaticShape... In>
+  template <concepts::Shape... In>
   static constexpr auto requirements() {
     return LAMINA_NEEDS(sizeof...(In) > 1, "Add needs two or more inputs") &&
            LAMINA_NEEDS(detail::ShapesToMerge<In...>::all_same, "Add needs inputs of one shape");
   }
 
-  template <concepts::StaticShape... In>
+  template <concepts::Shape... In>
     requires detail::ShapesToMerge<In...>::all_same
   using Bound = detail::BoundAdd<typename detail::ShapesToMerge<In...>::Front, sizeof...(In)>;
 };
@@ -164,14 +164,14 @@ struct Multiply {
  private:
   friend detail::PartAccess;
 
-  template <concepts::StaticShape... In>
+  template <concepts::Shape... In>
   static constexpr auto requirements() {
     return LAMINA_NEEDS(sizeof...(In) > 1, "Multiply needs two or more inputs") &&
            LAMINA_NEEDS(detail::ShapesToMerge<In...>::all_same,
                         "Multiply needs inputs of one shape");
   }
 
-  template <concepts::StaticShape... In>
+  template <concepts::Shape... In>
     requires detail::ShapesToMerge<In...>::all_same
   using Bound = detail::BoundMultiply<typename detail::ShapesToMerge<In...>::Front, sizeof...(In)>;
 };

@@ -108,7 +108,7 @@ class ModelObjective {
     for (const std::size_t output : graph.outputs) {
       // An output of integers has no gradient, so it gets no weights.
       const ValueType& type = graph.type_of(output);
-      const Index size = type.type == graph.scalar ? samples * type.size : 0;
+      const Index size = type.type == graph.scalar ? samples * type.size.at(samples) : 0;
       fill_normal(weights_.emplace_back(size), Seed{~seed.value++});
     }
   }

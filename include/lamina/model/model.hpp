@@ -34,6 +34,9 @@ struct FreezeOptions {
 template <concepts::Layer Net, concepts::Input In, concepts::Device D = Cpu,
           detail::ModelScalar T = float, detail::PrecisionOption... Options>
 class Model {
+  static_assert(!detail::FixedPoint<T> ||
+                    !detail::has_dynamic_field<typename detail::Parts<In>::Fields>,
+                "a Model of Fixed needs inputs with static shapes");
   static_assert(sizeof...(Options) <= (std::same_as<T, float> ? 1 : 0),
                 "Model takes one of Tf32 and Bf16 at most, and only with float");
 
@@ -70,15 +73,12 @@ class Model {
 
   /// Runs a batch in evaluation mode, and returns a `Batch<Output>` on the device that the inputs
   /// are on. Several outputs come as a tuple. Any number of threads may call this at once. Throws
-  /// if several inputs differ in their number of samples, or if a token or a length is out of
-  /// range.
+  /// if several inputs differ in their number of samples, if dynamic extents do not suit a layer,
+  /// or if a token or a length is out of range.
   template <concepts::Tensors X>
   OutputsFor<X> predict(const X& x) const {
-    return infer<NetworkOutputs>(x, [&](const detail::InferenceBatch& batch) {
-      const detail::PlanSet& plans = core_.plans();
-      detail::infer<detail::FirstDeviceOf<X>>(plans.graph, plans.inference, core_.state,
-                                              core_.queue(), batch);
-    });
+    const detail::PlanSet& plans = core_.plans();
+    return infer<NetworkOutputs>(x, plans.graph, plans.inference);
   }
 
   /// Returns the output of one layer or composition in evaluation mode, as in
@@ -89,10 +89,9 @@ class Model {
   template <detail::Name Path, class Sample = void, concepts::Tensors X>
   OutputsFor<X, OutputsAt<Path, Sample>> predict(const X& x) const {
     using From = OutputsAt<Path, Sample>;
-    return infer<From>(x, [&](const detail::InferenceBatch& batch) {
-      detail::infer_up_to<detail::FirstDeviceOf<X>>(
-          Path.letters, detail::value_type<typename From::Output, T>, core_, batch);
-    });
+    const detail::OpGraph graph = detail::graph_up_to(core_.graph(), Path.letters,
+                                                      detail::value_type<typename From::Output, T>);
+    return infer<From>(x, graph, detail::make_plan(graph, detail::PlanMode::inference));
   }
 
   /// Runs a batch in training mode, which draws dropout's masks and updates batch norm's
@@ -103,12 +102,14 @@ class Model {
     if constexpr (detail::check_trainable<T>() &&
                   detail::require_met(detail::check_input<Model, X>())) {
       core_.state.pending_steps.synchronize();
-      const Index samples = detail::count_samples(x);
+      const auto lengths = detail::lengths_of(Fields{}, x);
+      const detail::InputExtents extents{detail::count_samples(x), lengths};
       const detail::PlanSet& plans = core_.plans();
       Addresses inputs = addresses_of(x);
-      detail::copy_inputs<D, detail::FirstDeviceOf<X>>(plans.graph, samples, inputs, pass.inputs_);
+      detail::copy_inputs<D, detail::FirstDeviceOf<X>>(
+          plans.graph, detail::BatchSizes{plans.graph, extents}, inputs, pass.inputs_);
       core_.forward(pass.core_, options.input_gradient ? plans.input_gradients : plans.training,
-                    samples, inputs, /*check_errors=*/true);
+                    extents, inputs, /*check_errors=*/true);
     }
     return pass;
   }
@@ -121,7 +122,7 @@ class Model {
   void backward(Pass& pass, const G& gradient) {
     using Reals = decltype(detail::real_fields(typename NetworkOutputs::Shapes{}));
     constexpr bool fits = detail::is_usable_on<G, D> &&
-                          std::same_as<detail::SamplesOf<G>, detail::TypedList<Reals, T>>;
+                          detail::fields_fit<detail::SamplesOf<G>, detail::TypedList<Reals, T>>;
     static_assert(fits || !NetworkOutputs::valid,
                   "backward needs a gradient that is a batch of the model's Output, without any "
                   "outputs of integers");
@@ -222,17 +223,25 @@ class Model {
     return detail::unpack(x, [](const auto&... each) { return Addresses{each.data()...}; });
   }
 
-  // Allocates the outputs that `From` describes, and calls run(InferenceBatch) to fill them.
+  // Runs an inference plan of the graph, whose outputs `From` describes.
   template <class From, concepts::Tensors X>
-  OutputsFor<X, From> infer(const X& x, [[maybe_unused]] const auto& run) const {
-    const Index samples = detail::count_samples(x);
-    auto y = From::template batches<detail::FirstDeviceOf<X>, T>(samples);
-    if constexpr (detail::require_met(detail::check_input<Model, X>())) {
+  OutputsFor<X, From> infer(const X& x, const detail::OpGraph& graph,
+                            [[maybe_unused]] const detail::Plan& plan) const {
+    using Home = detail::FirstDeviceOf<X>;
+    const auto type_of = [&](std::size_t i) { return graph.type_of(graph.inference_outputs[i]); };
+    if constexpr (detail::require_met(detail::check_input<Model, X>()) && From::valid) {
+      const auto lengths = detail::lengths_of(Fields{}, x);
+      const detail::InputExtents extents{detail::count_samples(x), lengths};
+      auto y = From::template batches<Home, T>(detail::BatchSizes{graph, extents}, type_of);
       const auto outputs = detail::unpack(
           y, [](auto&... each) { return std::array<void*, sizeof...(each)>{each.data()...}; });
-      run(detail::InferenceBatch{samples, addresses_of(x), outputs, {}, core_.seed});
+      detail::infer<Home>(
+          graph, plan, core_.state, core_.queue(),
+          detail::InferenceBatch{extents, addresses_of(x), outputs, {}, core_.seed});
+      return y;
+    } else {
+      return From::template batches<Home, T>(0, type_of);
     }
-    return y;
   }
 
   detail::ModelCore<D, T> core_;

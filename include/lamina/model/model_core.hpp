@@ -66,7 +66,7 @@ class ModelCore {
   //
   // Reading a device-side error, such as a token that is out of range, waits for the device. If
   // `check_errors` is false, that is left to the caller.
-  void forward(PassCore<D>& pass, const Plan& plan, Index samples,
+  void forward(PassCore<D>& pass, const Plan& plan, const InputExtents& extents,
                std::span<const void* const> inputs, bool check_errors);
 
   // Returns the plan that a pass ran. Throws if the pass is empty, is another model's, or is older
@@ -132,10 +132,10 @@ void ModelCore<D, T>::zero_grad() {
 }
 
 template <concepts::Device D, ModelScalar T>
-void ModelCore<D, T>::forward(PassCore<D>& pass, const Plan& plan, Index samples,
+void ModelCore<D, T>::forward(PassCore<D>& pass, const Plan& plan, const InputExtents& extents,
                               std::span<const void* const> inputs, bool check_errors) {
   pass.plans = nullptr;
-  pass.executor.prepare(plan, samples, queue());
+  pass.executor.prepare(plan, extents, queue());
   pass.executor.bind(plan, inputs);
   pass.plan = &plan;
   pass.owner = state.buffers.data();
@@ -189,24 +189,25 @@ LAMINA_LAZY std::size_t named_value(const OpGraph& graph, std::string_view path,
     fail("the model has no layer \"", path, "\" with one output in evaluation mode");
   }
   const ValueType& type = graph.type_of(value);
-  if (type.rows != SymInt::batch()) {
+  if (type.rows != SymInt::batch() || type.size.has_batch()) {
     fail("the output of the layer \"", path, "\" does not have one row for each sample");
   }
-  if (!std::equal(type.shape.begin(), type.shape.end(), wanted.shape.begin(), wanted.shape.end())) {
+  const auto fits = [](Index extent, Index asked) { return asked == extent || asked == dynamic; };
+  if (!std::equal(type.shape.begin(), type.shape.end(), wanted.shape.begin(), wanted.shape.end(),
+                  fits)) {
     fail("the layer \"", path, "\" gives samples of shape ", type.shape, ", not ", wanted.shape);
   }
   if (type.type != wanted.type) fail("the layer \"", path, "\" gives another element type");
   return value;
 }
 
-// Runs the model in evaluation mode only as far as the layer or composition at `path`, whose output
-// must have this type. The batch is on the device `Home`.
-template <concepts::Device Home, concepts::Device D, ModelScalar T>
-void infer_up_to(std::string_view path, const ValueType& type, const ModelCore<D, T>& model,
-                 const InferenceBatch& batch) {
-  OpGraph graph = model.graph();
+// Returns a graph that ends, in evaluation mode, at the layer or composition at `path`, whose
+// output must have this type.
+LAMINA_LAZY OpGraph graph_up_to(const OpGraph& whole, std::string_view path,
+                                const ValueType& type) {
+  OpGraph graph = whole;
   graph.inference_outputs = {named_value(graph, path, type)};
-  infer<Home>(graph, make_plan(graph, PlanMode::inference), model.state, model.queue(), batch);
+  return graph;
 }
 
 }  // namespace lamina::inline LAMINA_ISA::detail

@@ -76,7 +76,7 @@ class Pass<D, T, List<Out...>, List<In...>> {
     return [&]<std::size_t... N>(std::index_sequence<N...>) {
       return pack(
           core_.executor.template batch_in<ShapeOf<Out>, const typename Typed<Out, T>::Element>(
-              plan.outputs[N])...);
+              plan.outputs[N], output_type(N))...);
     }(std::index_sequence_for<Out...>{});
   }
   auto output() const&& {
@@ -90,15 +90,15 @@ class Pass<D, T, List<Out...>, List<In...>> {
   template <std::size_t N = 0>
   auto input_gradient() const& {
     using Source = std::tuple_element_t<N, std::tuple<In...>>;
-    static_assert(concepts::StaticShape<Source>,
-                  "only an input of the model's scalar has a gradient");
+    static_assert(concepts::Shape<Source>, "only an input of the model's scalar has a gradient");
     const Slot slot = core_.checked_plan().input_gradients[N];
     if (core_.plan != &core_.plans->input_gradients) {
       fail("input_gradient needs forward(x, {.input_gradient = true})");
     }
     if (slot == no_slot) fail("no output depends on input ", N, ", so it has no gradient");
     if (!core_.has_gradients) fail("input_gradient needs a call of backward first");
-    return core_.executor.template batch_in<ShapeOf<Source>, const T>(slot);
+    return core_.executor.template batch_in<ShapeOf<Source>, const T>(slot,
+                                                                      core_.plans->graph.inputs[N]);
   }
   template <std::size_t N = 0>
   auto input_gradient() const&& {
@@ -116,12 +116,21 @@ class Pass<D, T, List<Out...>, List<In...>> {
   void set_output_gradient(std::size_t& next, const G& gradient) {
     constexpr std::array<bool, sizeof...(Out)> is_integer{is_typed<Out>...};
     while (is_integer[next]) ++next;
-    const auto to = core_.executor.template batch_in<RowOf<typename G::Shape>, T>(
-        core_.plan->output_gradients[next++]);
-    if (gradient.size() != to.size()) {
-      fail("backward needs a gradient of shape ", to.extents(), ", not ", gradient.extents());
+    auto wanted = gradient.extents();
+    const Sizes sizes = core_.executor.sizes();
+    for (std::size_t axis = 0; axis < wanted.size(); ++axis) {
+      wanted[axis] = axis == 0 ? sizes.batch : output_type(next).extent(axis - 1).at(sizes);
     }
-    transfer<D, typename G::Device>(to.data(), gradient.data(), sizeof(T) * to_size(to.size()));
+    if (gradient.extents() != wanted) {
+      fail("backward needs a gradient of shape ", wanted, ", not ", gradient.extents());
+    }
+    transfer<D, typename G::Device>(core_.executor.address(core_.plan->output_gradients[next++]),
+                                    gradient.data(), sizeof(T) * to_size(gradient.size()));
+  }
+
+  const ValueType& output_type(std::size_t i) const {
+    const OpGraph& graph = core_.plans->graph;
+    return graph.type_of(graph.outputs[i]);
   }
 
   PassCore<D> core_;

@@ -111,15 +111,20 @@ class PredictorCore {
   void run(std::span<const void* const> inputs) {
     if (moved_from()) fail("the predictor was moved from");
     executor_.bind(plan_, inputs);
+    std::byte* next = carried_.data();
+    for (const Slot slot : plan_.carried) {
+      executor_.bind(
+          slot, std::exchange(next, next + aligned(to_size(plan_.buffers[slot].bytes.constant))));
+    }
     const bool may_roll_back = plan_.device_errors != no_slot && !plan_.carried.empty();
-    if (may_roll_back) Memory<Cpu>::copy(backup_.data(), fixed_buffers(), backup_.bytes());
+    if (may_roll_back) backup_ = carried_;
     PassState pass = inference_state(state_, seed_, calls_);
     pass.prepared = prepared_.data();
     executor_.forward(plan_, pass);
     if (executor_.device_error() != nullptr) {
       const DeviceError device_error = *executor_.device_error();
       if (may_roll_back && device_error.kind != DeviceErrorKind::none) {
-        Memory<Cpu>::copy(fixed_buffers(), backup_.data(), backup_.bytes());
+        carried_ = backup_;
       }
       check_device_error(device_error, SampleIds{});
     }
@@ -132,20 +137,16 @@ class PredictorCore {
   // Zeroes the state of the recurrent layers, and starts the random numbers again.
   void reset() {
     calls_ = 0;
-    for (const Slot slot : plan_.carried) {
-      Memory<Cpu>::zero(executor_.address(slot), plan_.buffers[slot].bytes);
-    }
+    carried_.zero();
   }
 
  private:
   bool moved_from() const { return plan_.inputs.empty(); }
 
-  // The arena starts with the buffers of fixed size, which include all the recurrent state.
-  void* fixed_buffers() const { return const_cast<void*>(executor_.memory()); }
-
   Plan plan_;
   // This holds a copy of the fixed buffers during a step that may have to be undone.
   Storage<Cpu> backup_;
+  Storage<Cpu> carried_;
   State<Cpu> state_;
   Storage<Cpu> prepared_;
   Executor<Cpu> executor_;
@@ -165,7 +166,10 @@ PredictorCore<T>::PredictorCore(GraphSource source, const ModelCore<D, T>& model
   const OpGraph graph = reusable ? original : build_graph(source);
   require_same_tensors(original.directory.entries, graph.directory.entries);
   plan_ = make_plan(graph, mode);
-  backup_ = Storage<Cpu>{plan_.arena.fixed};
+  std::size_t carried = 0;
+  for (const Slot slot : plan_.carried)
+    carried += aligned(to_size(plan_.buffers[slot].bytes.constant));
+  backup_ = carried_ = Storage<Cpu>::zeros(carried);
   state_.parameters = copy_to_cpu(state.parameters);
   state_.buffers = copy_to_cpu(state.buffers);
   if constexpr (concepts::Scalar<T>) {
@@ -183,17 +187,14 @@ PredictorCore<T>::PredictorCore(GraphSource source, const ModelCore<D, T>& model
 template <ModelScalar T>
 PredictorCore<T>::PredictorCore(const PredictorCore& other)
     : plan_(other.plan_),
-      backup_(plan_.arena.fixed),
+      backup_(other.backup_),
+      carried_(other.carried_),
       state_(other.state_),
       prepared_(other.prepared_),
       seed_(other.seed_),
       calls_(other.calls_) {
   if (moved_from()) return;
   executor_.prepare(plan_, 1, Queue<Cpu>::serial());
-  for (const Slot slot : plan_.carried) {
-    Memory<Cpu>::copy(executor_.address(slot), other.executor_.address(slot),
-                      plan_.buffers[slot].bytes);
-  }
 }
 
 template <ModelScalar T>
@@ -211,6 +212,7 @@ PredictorCore<T>& PredictorCore<T>::operator=(PredictorCore&& other) noexcept {
   if (this == &other) return *this;
   plan_ = std::move(other.plan_);
   backup_ = std::move(other.backup_);
+  carried_ = std::move(other.carried_);
   state_ = std::move(other.state_);
   prepared_ = std::move(other.prepared_);
   executor_ = std::move(other.executor_);

@@ -112,12 +112,12 @@ std::vector<ProfileRow> time_operations(const ModelCore<D, T>& model, Index batc
     // The outputs serve as their own gradients, as under a loss of half their squares.
     for (std::size_t i = 0; i < plan.outputs.size(); ++i) {
       Memory<D>::copy(executor.address(plan.output_gradients[i]), executor.address(plan.outputs[i]),
-                      graph.type_of(graph.outputs[i]).bytes() * to_size(batch));
+                      graph.type_of(graph.outputs[i]).bytes(executor.sizes()) * to_size(batch));
     }
     timer.start();
     executor.backward(plan, work);
   }
-  return profile_rows(graph, plan, batch,
+  return profile_rows(graph, plan, executor.sizes(),
                       timer.medians(plan.forward.size() + plan.backward.size()).data());
 }
 

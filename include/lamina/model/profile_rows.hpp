@@ -60,7 +60,7 @@ LAMINA_LAZY std::vector<std::size_t> values_in(const OpGraph& graph, const Fusio
 // The gradient of the inputs and that of the weights each cost as much as the forward pass. A sum
 // costs nothing, since it only passes its gradient on.
 LAMINA_LAZY Index backward_flops(const OpGraph& graph, const std::vector<std::size_t>& values,
-                                 const OpBindings& bindings, Index batch) {
+                                 const OpBindings& bindings, const Sizes& batch) {
   const auto wanted = [](Slot slot) { return slot != no_slot; };
   Index flops = 0;
   for (const std::size_t value : values) {
@@ -105,7 +105,7 @@ LAMINA_LAZY ProfileRow layer_row(const OpGraph& graph, const std::vector<std::si
 
 // Adds the time of one kernel of traced code to its row.
 LAMINA_LAZY void add_kernel(std::vector<ProfileRow>& rows, const OpGraph& graph,
-                            const Operation& operation, bool backward, Index batch,
+                            const Operation& operation, bool backward, const Sizes& batch,
                             double seconds) {
   const trace::KernelCall& kernel = trace::kernel_of(operation.bindings);
   ProfileRow& row =
@@ -116,7 +116,7 @@ LAMINA_LAZY void add_kernel(std::vector<ProfileRow>& rows, const OpGraph& graph,
 // Returns the rows of the table. `seconds` has the time of each forward operation, followed by that
 // of each backward operation.
 LAMINA_LAZY std::vector<ProfileRow> profile_rows(const OpGraph& graph, const Plan& plan,
-                                                 Index batch, const double* seconds) {
+                                                 const Sizes& batch, const double* seconds) {
   const Fusion fusion{graph, PlanMode::training};
   std::vector<ProfileRow> rows;
   // The backward operations of layers and transposes are added with their forward ones.
@@ -155,7 +155,8 @@ LAMINA_LAZY std::vector<ProfileRow> profile_rows(const OpGraph& graph, const Pla
     if (operation.bindings.kernel != nullptr) {
       add_kernel(rows, graph, operation, /*backward=*/true, batch, backward_seconds[i]);
     } else if (is_sum(operation)) {
-      sums.backward.add(operation.rows.at(batch) * operation.bindings.columns, backward_seconds[i]);
+      sums.backward.add(operation.rows.at(batch) * operation.bindings.columns.at(batch),
+                        backward_seconds[i]);
     }
   }
   if (sums.backward.runs) rows.push_back(sums);

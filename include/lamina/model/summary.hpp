@@ -41,12 +41,12 @@ LAMINA_LAZY std::string format_table(const std::vector<TextRow>& rows,
   return out;
 }
 
-// Returns the floating-point operations of the node that computes `value`, for a batch of this
-// size.
-inline Index flops_of(const OpGraph& graph, std::size_t value, Index batch) {
+// Returns the floating-point operations of the node that computes `value`, for a batch of these
+// sizes.
+inline Index flops_of(const OpGraph& graph, std::size_t value, const Sizes& batch) {
   const OpNode& node = graph.producer_of(value);
   if (node.is_function()) return graph.traced->describe(value, batch).flops;
-  return node.layer->traits.flops * node.type.rows.at(batch);
+  return node.counts.flops.at(batch) * node.type.rows.at(batch);
 }
 
 // A SummaryRow stands for all the uses of one layer.

@@ -23,7 +23,7 @@ template <trace::Value X, class Target>
 using Retargeted = Traced<typename X::Shape, trace::signature_of<X>.type, Target>;
 
 template <class X>
-concept HasRows = X::Shape::rank > 0 && !RowOf<typename X::Shape>::is_dynamic;
+concept HasRows = X::Shape::rank > 0;
 
 template <class... R>
 constexpr bool are_values(List<R...> /*results*/) {
@@ -62,9 +62,8 @@ constexpr auto layer_outcome() {
                        ((X::Shape::rank > 0 && trace::signature_of<X>.extent(0) !=
                                                    trace::signature_of<Nth<0, X...>>.extent(0)) ||
                         ...)) {
-    return with_error_types<L, typename X::Shape...>(LAMINA_NEEDS(
-        false,
-        "this layer takes axis 0 of all its inputs as the batch, and no other dynamic axis"));
+    return with_error_types<L, typename X::Shape...>(
+        LAMINA_NEEDS(false, "this layer takes axis 0 of all its inputs as the batch"));
   } else if constexpr (std::same_as<Target, AnyTarget>) {
     return with_error_types<L>(LAMINA_NEEDS(
         false, "this layer needs a value that comes from an input of forward; use expand_as"));

@@ -1,5 +1,6 @@
-// This is the planner's last stage, which gives each buffer an offset in the arena. The arena is
-// the one allocation that holds all the activations and temporary gradients of a pass.
+// The arena is the one allocation that holds all the activations and temporary gradients of a pass.
+// The planner says how large each buffer is and when it is live. An ArenaLayout then gives each one
+// an offset, whenever a batch of another size arrives.
 //
 // Time is counted in operations: first those of the forward pass, then those of the backward pass.
 // A buffer is live from the operation that writes it to the last one that reads it, and buffers
@@ -41,11 +42,11 @@ struct ArenaBuffer {
   static constexpr std::size_t end_of_pass = (std::numeric_limits<std::size_t>::max)();
 
   // The buffer has `rows` rows of `bytes` each.
-  std::size_t bytes = 0;
+  SymInt bytes{};
   SymInt rows = SymInt::batch();
-  // This is false for one of the model's inputs, and for an alias.
+  // This is false for an alias, and for memory that the caller binds, such as an input.
   bool in_arena = true;
-  // A pinned buffer has a fixed size and shares its memory with no other, as a stream's state must.
+  // A pinned buffer shares its memory with no other.
   bool pinned = false;
   // An alias is the memory of this other buffer, with a gradient of its own. Traced code returns
   // its results as aliases, and `make_plan` finally replaces each with the buffer itself.
@@ -53,87 +54,98 @@ struct ArenaBuffer {
   // The buffer is live from operation `first` to operation `last`, inclusive.
   std::size_t first = 0;
   std::size_t last = 0;
-  std::size_t offset = 0;
   // If the operation that writes this buffer can work in place, these are inputs of that operation
   // whose memory the buffer may take over, provided that nothing reads them later.
   std::array<Slot, 2> replaces{};
   BufferGradient gradient{};
 
-  SymInt size() const { return rows * static_cast<Index>(bytes); }
+  SymInt size() const { return rows * bytes; }
 
-  // Returns the size in the units of `offset`, which are bytes, bytes for each sample, or bytes for
-  // each pair of samples, according to the degree of `rows`.
-  std::size_t footprint() const { return in_arena ? aligned(bytes * to_size(rows.at(1))) : 0; }
-};
-
-// The arena holds the buffers of fixed size first. The per-sample buffers follow, with their
-// offsets and sizes multiplied by the batch size, so one plan serves batches of every size. Those
-// that compare every sample with every other come last, and are multiplied by its square.
-struct ArenaSize {
-  std::size_t fixed = 0;
-  std::size_t per_sample = 0;
-  std::size_t per_pair = 0;
-
-  std::size_t bytes(std::size_t batch) const {
-    return fixed + (per_sample + per_pair * batch) * batch;
-  }
-
-  std::size_t offset_of(const ArenaBuffer& buffer, std::size_t batch) const {
-    if (buffer.rows.degree() == 2) return fixed + (per_sample + buffer.offset * batch) * batch;
-    return buffer.rows.degree() == 1 ? fixed + buffer.offset * batch : buffer.offset;
+  // Returns the room that the buffer takes in the arena.
+  LAMINA_NOINLINE std::size_t footprint(const Sizes& sizes) const {
+    return in_arena ? aligned(to_size((std::max)(Index{0}, rows.at(sizes) * bytes.at(sizes)))) : 0;
   }
 };
 
-// Tries to give the buffer in `slot` the memory of a live buffer that it may replace, and returns
-// whether it did. That memory is the best choice, since it is in the cache already.
-inline bool reuse_input_memory(Slot slot, std::vector<ArenaBuffer>& buffers,
-                               std::vector<Slot>& live) {
-  ArenaBuffer& buffer = buffers[slot];
-  for (const Slot input : buffer.replaces) {
-    if (buffers[input].last != buffer.first || buffers[input].size() != buffer.size()) continue;
-    for (Slot& occupant : live) {
-      if (occupant != input) continue;
-      buffer.offset = buffers[input].offset;
-      occupant = slot;
+// An ArenaLayout has the place of each of a plan's buffers. It allocates only for a plan with more
+// buffers than any before.
+class ArenaLayout {
+ public:
+  // Gives each buffer an offset, and returns the arena's size. The buffers must be in the order in
+  // which they are first written. One that cannot be written in place takes the lowest gap between
+  // live buffers that is large enough.
+  LAMINA_ONE_COPY std::size_t arrange(const std::vector<ArenaBuffer>& buffers, const Sizes& sizes) {
+    if (places_.size() < buffers.size()) places_ = vector_of<Place>(buffers.size());
+    std::size_t size = 0;
+    for (Slot slot = 0; slot < buffers.size(); ++slot) {
+      places_[slot].bytes = buffers[slot].footprint(sizes);
+      if (buffers[slot].pinned) places_[slot].offset = std::exchange(size, size + bytes_of(slot));
+    }
+    const std::size_t start = size;
+    places_[no_slot].next_live = no_slot;
+    for (Slot slot = 0; slot < buffers.size(); ++slot) {
+      if (bytes_of(slot) == 0 || buffers[slot].pinned) continue;
+      if (!reuse_input_memory(buffers, slot)) take_lowest_gap(buffers, slot, start);
+      size = (std::max)(size, offset_of(slot) + bytes_of(slot));
+    }
+    return size;
+  }
+
+  // Returns whether the same buffers fit in their present places with other sizes.
+  LAMINA_ONE_COPY bool has_room(const std::vector<ArenaBuffer>& buffers, const Sizes& sizes) const {
+    for (Slot slot = 0; slot < buffers.size(); ++slot) {
+      if (buffers[slot].footprint(sizes) > bytes_of(slot)) return false;
+    }
+    return true;
+  }
+
+  std::size_t offset_of(Slot slot) const { return places_[slot].offset; }
+  std::size_t bytes_of(Slot slot) const { return places_[slot].bytes; }
+
+ private:
+  struct Place {
+    std::size_t offset = 0;
+    std::size_t bytes = 0;
+    // The live buffers form a list in the order of their offsets, which starts at `no_slot`.
+    Slot next_live = no_slot;
+  };
+
+  // Tries to give a buffer the memory of a live one that it may replace, and returns whether it
+  // did. That memory is the best choice, since it is in the cache already.
+  bool reuse_input_memory(const std::vector<ArenaBuffer>& buffers, Slot slot) {
+    for (const Slot input : buffers[slot].replaces) {
+      if (input == no_slot || buffers[input].last != buffers[slot].first) continue;
+      if (bytes_of(input) != bytes_of(slot)) continue;
+      Slot* link = &places_[no_slot].next_live;
+      while (*link != no_slot && *link != input) link = &places_[*link].next_live;
+      if (*link == no_slot) continue;
+      places_[slot] = places_[input];
+      *link = slot;
       return true;
     }
+    return false;
   }
-  return false;
-}
 
-// Sets the offsets of the buffers whose numbers of rows have this degree, and returns the size of
-// their part of the arena. The buffers must be in the order in which they are first written. A
-// buffer that cannot be written in place takes the lowest gap between live buffers that is large
-// enough.
-LAMINA_ONE_COPY inline std::size_t assign_offsets(std::vector<ArenaBuffer>& buffers, int degree) {
-  std::size_t size = 0;
-  for (ArenaBuffer& buffer : buffers) {
-    if (buffer.pinned && degree == 0)
-      buffer.offset = std::exchange(size, size + buffer.footprint());
-  }
-  const std::size_t start = size;
-  // The live buffers are kept sorted by offset.
-  std::vector<Slot> live;
-  for (Slot slot = 0; slot < buffers.size(); ++slot) {
-    ArenaBuffer& buffer = buffers[slot];
-    const std::size_t bytes = buffer.footprint();
-    if (bytes == 0 || buffer.rows.degree() != degree || buffer.pinned) continue;
-    buffer.offset = start;
-    std::size_t kept = 0;
-    for (const Slot other : live) {
-      if (buffers[other].last >= buffer.first) live[kept++] = other;
+  // The buffers that have died are dropped from the list as they are met.
+  void take_lowest_gap(const std::vector<ArenaBuffer>& buffers, Slot slot, std::size_t start) {
+    Place& place = places_[slot];
+    place.offset = start;
+    Slot* link = &places_[no_slot].next_live;
+    while (*link != no_slot) {
+      Place& other = places_[*link];
+      if (buffers[*link].last < buffers[slot].first) {
+        *link = other.next_live;
+      } else if (other.offset < place.offset + place.bytes) {
+        place.offset = other.offset + other.bytes;
+        link = &other.next_live;
+      } else {
+        break;
+      }
     }
-    while (live.size() > kept) live.pop_back();
-    if (reuse_input_memory(slot, buffers, live)) continue;
-    std::size_t next = 0;
-    for (; next < live.size() && buffers[live[next]].offset < buffer.offset + bytes; ++next) {
-      buffer.offset = buffers[live[next]].offset + buffers[live[next]].footprint();
-    }
-    push_back(live, slot);
-    for (std::size_t i = live.size() - 1; i > next; --i) std::swap(live[i], live[i - 1]);
-    size = (std::max)(size, buffer.offset + bytes);
+    place.next_live = std::exchange(*link, slot);
   }
-  return size;
-}
+
+  std::vector<Place> places_;
+};
 
 }  // namespace lamina::inline LAMINA_ISA::detail

@@ -122,7 +122,8 @@ class BackwardPlanner {
       const Slot sum = shared ? builder_.allocate_like(slot) : term;
       builder_.gradient_of(slot).sum = sum;
       Operation& add = builder_.insert(plan_.backward, graph_.add, {before.sum, term}, sum);
-      add.bindings.columns = static_cast<Index>(plan_.buffers[sum].bytes / size_of(graph_.scalar));
+      add.bindings.columns =
+          floor_divide(plan_.buffers[sum].bytes, static_cast<Index>(size_of(graph_.scalar)));
     }
   }
 

@@ -2,7 +2,7 @@
 // the kernels' scratch memory, and it knows the address of each buffer by its slot. Running a pass
 // is a loop over function pointers, and allocates nothing.
 //
-// Call `prepare` for a batch size, `bind` the inputs, and then call `forward` and perhaps
+// Call `prepare` for a batch's extents, `bind` the inputs, and then call `forward` and perhaps
 // `backward`. The executor does not store the plan, so each of those calls must be given the same
 // one.
 #pragma once
@@ -10,6 +10,7 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <memory>
 #include <span>
 #include <utility>
 #include <vector>
@@ -22,14 +23,26 @@ namespace lamina::inline LAMINA_ISA::detail {
 
 // Returns the pass as an operation sees it whose operands have this many rows.
 LAMINA_NOINLINE inline PassState with_rows(PassState pass, const SymInt& rows) {
-  pass.batch = rows.at(pass.batch);
-  pass.rows_per_sample = rows == SymInt{0, rows.linear, 0} ? rows.linear : 0;
+  pass.batch = rows.at(pass.sizes());
+  pass.rows_per_sample = rows.is_per_sample() ? rows.at({1, pass.symbols}) : 0;
   pass.random.first_sample *= pass.rows_per_sample;
   // A Predictor's prepared weights suit only a batch of one row.
   pass.prepared = nullptr;
   // Every rank has all the rows of a value with no batch axis, so there is nothing to add up.
-  if (rows.is_static()) pass.all_reduce = nullptr;
+  if (!rows.has_batch()) pass.all_reduce = nullptr;
   return pass;
+}
+
+// Returns the extents of a batch of samples of this type, whose shape is S. A batch with no samples
+// skips the guards, so its other extents could come out negative.
+template <concepts::Shape S>
+ExtentsOf<Batched<S>> batch_extents([[maybe_unused]] const ValueType& type, const Sizes& sizes) {
+  ExtentsOf<Batched<S>> extents = Batched<S>::extents;
+  extents[0] = sizes.batch;
+  for (std::size_t axis = 1; S::is_dynamic && axis < extents.size(); ++axis) {
+    extents[axis] = (std::max)(Index{0}, type.extent(axis - 1).at(sizes));
+  }
+  return extents;
 }
 
 template <concepts::Device D>
@@ -41,6 +54,10 @@ class Executor {
   Executor& operator=(Executor&& other) noexcept {
     memory_ = std::move(other.memory_);
     addresses_ = std::exchange(other.addresses_, {});
+    layout_ = std::exchange(other.layout_, {});
+    symbols_ = std::exchange(other.symbols_, {});
+    arranged_for_ = std::exchange(other.arranged_for_, {});
+    arena_bytes_ = other.arena_bytes_;
     queue_ = other.queue_;
     batch_ = other.batch_;
     device_errors_ = other.device_errors_;
@@ -51,9 +68,19 @@ class Executor {
   Executor& operator=(const Executor&) = delete;
   ~Executor() = default;
 
-  // Lays out the plan's buffers for a batch of this size. The memory only grows, so a batch size
-  // that has been prepared before allocates nothing.
-  LAMINA_NOINLINE void prepare(const Plan& plan, Index batch, Queue<D> queue);
+  // Lays out the plan's buffers for a batch with these extents. The memory only grows, so extents
+  // that have been prepared before allocate nothing. Throws if the extents break a guard.
+  LAMINA_NOINLINE void prepare(const Plan& plan, const InputExtents& batch, Queue<D> queue);
+
+  // Makes room for a batch with these extents, whether or not they meet the guards. `prepare` then
+  // leaves the buffers in their places for as long as they fit there.
+  LAMINA_NOINLINE void reserve(const Plan& plan, const InputExtents& largest, Queue<D> queue);
+
+  // Returns the bytes of arena that each sample of such a batch needs. It undoes `prepare`.
+  LAMINA_NOINLINE std::size_t bytes_per_sample(const Plan& plan, const InputExtents& batch);
+
+  // Returns the sizes of the batch that was prepared.
+  Sizes sizes() const { return {batch_, symbols_.data()}; }
 
   // Points the plan's inputs at the caller's memory, which must outlive the pass. No operation
   // writes to an input.
@@ -62,6 +89,9 @@ class Executor {
       addresses_[plan.inputs[i]] = const_cast<void*>(inputs[i]);
     }
   }
+
+  // Sets the address of one buffer that is not in the arena.
+  void bind(Slot slot, void* address) { addresses_[slot] = address; }
 
   // Runs the forward pass. The observer, if there is one, is called after each operation.
   void forward(const Plan& plan, const PassState& pass, OpObserver* observer = nullptr) const {
@@ -96,16 +126,17 @@ class Executor {
   // Returns the start of the arena.
   const void* memory() const { return memory_.data(); }
 
-  // Returns a view of one buffer as a batch of samples of shape S.
-  template <concepts::StaticShape S, concepts::ViewElement T>
-  View<Batched<S>, D, T> batch_in(Slot slot) const {
-    return {static_cast<T*>(addresses_[slot]), batch_};
+  // Returns a view of one buffer as a batch of samples of this type, whose shape is S.
+  template <concepts::Shape S, concepts::ViewElement T>
+  View<Batched<S>, D, T> batch_in(Slot slot, const ValueType& type) const {
+    return {static_cast<T*>(addresses_[slot]), batch_extents<S>(type, sizes())};
   }
 
  private:
   // Returns `pass` with the members that the executor is responsible for filled in.
   PassState complete_state(const Plan& plan, PassState pass) const {
     pass.batch = batch_;
+    pass.symbols = symbols_.data();
     pass.training = plan.training;
     pass.addresses = addresses_.data();
     pass.queue = &queue_;
@@ -113,23 +144,58 @@ class Executor {
     return pass;
   }
 
+  // Takes the sizes of a batch. With `check`, it throws if they break a guard.
+  void resolve(const Plan& plan, const InputExtents& batch, bool check) {
+    batch_ = batch.samples;
+    if (plan.symbols != nullptr) plan.symbols->resolve(batch, symbols_, check);
+  }
+
+  // Finds room for the plan's buffers and its scratch memory, with the present sizes.
+  LAMINA_NOINLINE void place(const Plan& plan, Queue<D> queue);
+
   LAMINA_NOINLINE static void run(const std::vector<Operation>& operations, const PassState& pass,
                                   OpObserver* observer);
 
   Storage<D> memory_;
   std::vector<void*> addresses_;
+  std::vector<Index> symbols_;
+  ArenaLayout layout_;
+  // This is the identity of the plan whose buffers `layout_` has places for.
+  std::shared_ptr<const void> arranged_for_;
+  std::size_t arena_bytes_ = 0;
   Queue<D> queue_{};
   Index batch_ = 0;
   DeviceError* device_errors_ = nullptr;
 };
 
 template <concepts::Device D>
-void Executor<D>::prepare(const Plan& plan, Index batch, Queue<D> queue) {
-  if (addresses_.size() < plan.buffers.size()) addresses_ = std::vector<void*>(plan.buffers.size());
+void Executor<D>::prepare(const Plan& plan, const InputExtents& batch, Queue<D> queue) {
+  resolve(plan, batch, /*check=*/true);
+  place(plan, queue);
+}
+
+template <concepts::Device D>
+void Executor<D>::reserve(const Plan& plan, const InputExtents& largest, Queue<D> queue) {
+  resolve(plan, largest, /*check=*/false);
+  place(plan, queue);
+}
+
+template <concepts::Device D>
+std::size_t Executor<D>::bytes_per_sample(const Plan& plan, const InputExtents& batch) {
+  resolve(plan, batch, /*check=*/true);
+  arranged_for_ = nullptr;
+  const std::size_t for_none = layout_.arrange(plan.buffers, {0, symbols_.data()});
+  return (std::max)(for_none, layout_.arrange(plan.buffers, {1, symbols_.data()})) - for_none;
+}
+
+template <concepts::Device D>
+void Executor<D>::place(const Plan& plan, Queue<D> queue) {
+  if (addresses_.size() < plan.buffers.size()) addresses_ = vector_of<void*>(plan.buffers.size());
   for (void*& address : addresses_) address = nullptr;
   queue_ = queue;
-  batch_ = batch;
   device_errors_ = nullptr;
+  // The extents of an empty batch have not been checked, so no layer may see them.
+  if (batch_ == 0) return;
   const PassState pass = complete_state(plan, {});
   std::size_t scratch = 0;
   for (const std::vector<Operation>* operations : {&plan.forward, &plan.backward}) {
@@ -140,13 +206,21 @@ void Executor<D>::prepare(const Plan& plan, Index batch, Queue<D> queue) {
     }
   }
 
-  const std::size_t arena = plan.arena.bytes(to_size(batch));
-  memory_.reserve(arena + scratch);
-  queue_.workspace = Workspace{memory_.data() + arena};
+  if (arranged_for_ != plan.identity || !layout_.has_room(plan.buffers, sizes())) {
+    arranged_for_ = nullptr;
+    arena_bytes_ = layout_.arrange(plan.buffers, sizes());
+    arranged_for_ = plan.identity;
+  }
+  try {
+    memory_.reserve(arena_bytes_ + scratch);
+  } catch (...) {
+    // A smaller batch must not inherit a layout for which there is no memory.
+    arranged_for_ = nullptr;
+    throw;
+  }
+  queue_.workspace = Workspace{memory_.data() + arena_bytes_};
   for (Slot slot = 0; slot < plan.buffers.size(); ++slot) {
-    const ArenaBuffer& buffer = plan.buffers[slot];
-    if (buffer.footprint() == 0) continue;
-    addresses_[slot] = memory_.data() + plan.arena.offset_of(buffer, to_size(batch));
+    if (layout_.bytes_of(slot) > 0) addresses_[slot] = memory_.data() + layout_.offset_of(slot);
   }
   device_errors_ = static_cast<DeviceError*>(addresses_[plan.device_errors]);
 }

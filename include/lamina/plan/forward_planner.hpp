@@ -35,8 +35,7 @@ class ForwardPlanner {
     for (std::size_t input = 0; input < graph_.inputs.size(); ++input) {
       const ValueType& type = graph_.inputs[input];
       const bool has_gradient = type.type == graph_.scalar && mode_ == PlanMode::input_gradients;
-      plain_[input] = builder_.allocate(type.bytes(), type.rows, has_gradient);
-      plan_.buffers.back().in_arena = false;
+      plain_[input] = builder_.allocate_outside(type.bytes(), type.rows, has_gradient);
       push_back(plan_.inputs, plain_[input]);
     }
     for (std::size_t value = 0; value < graph_.value_count(); ++value) {
@@ -94,8 +93,10 @@ class ForwardPlanner {
     if (wanted != no_slot) return wanted;
     const Slot other = plain ? channels_last_[value] : plain_[value];
     const ValueType& type = graph_.type_of(value);
-    const Index channels = type.shape.empty() ? 1 : type.shape[0];
-    const Index pixels = type.size / channels;
+    const SymInt channels = type.shape.empty() ? 1 : type.extent(0);
+    SymInt pixels = 1;
+    for (std::size_t axis = 1; axis < type.shape.size(); ++axis)
+      pixels = pixels * type.extent(axis);
     // With one channel or one pixel, the two layouts are the same.
     if (channels == 1 || pixels == 1) return other;
     wanted = builder_.transpose(plan_.forward, other, type.rows, plain ? pixels : channels,
@@ -143,19 +144,24 @@ class ForwardPlanner {
                         .bindings = {.slices = copy_of(node.slices),
                                      .activation = fused.activation,
                                      .stream = node.stream,
-                                     .dropout = node.dropout},
+                                     .dropout = node.dropout,
+                                     .attention = node.attention},
                         .folded_norm = fused.folded_norm};
     OpBindings& bindings = operation.bindings;
     bindings.rectified =
         fused.kind() == Kind::max_pool && fusion_[fusion_.source_of(value)].relu_undone_by_pool;
     if (!layer.built_in) assign(bindings.path, node.path);
+    if (layer.size_node != nullptr) {
+      list_extents(node.type, bindings);
+      for (const std::size_t source : node.sources) list_extents(graph_.type_of(source), bindings);
+    }
     // A folded bias is stored in the batch norm's bias, because the layer may have none of its own.
     if (fused.folded_norm != no_value) {
       bindings.slices[1] = graph_.producer_of(fused.folded_norm).slices[1];
     }
 
     bool needs_backward = mark_frozen(layer, bindings);
-    operation.exchanged = operation.rows.is_static() ? 0 : all_reduce_size(layer, bindings);
+    operation.exchanged = operation.rows.has_batch() ? all_reduce_size(layer, bindings) : 0;
     const std::size_t own_inputs = node.sources.size();
     for (std::size_t i = 0; i < own_inputs + (fused.residual != no_value ? 1 : 0); ++i) {
       const std::size_t source = i < own_inputs ? fusion_.source_of(value, i) : fused.residual;
@@ -178,6 +184,12 @@ class ForwardPlanner {
     if (needs_backward) keep_for_backward(node, bindings);
     for (const Slot input : bindings.inputs) builder_.keep(input, builder_.now());
     push_back(plan_.forward, std::move(operation));
+  }
+
+  LAMINA_NOINLINE static void list_extents(const ValueType& type, OpBindings& bindings) {
+    for (std::size_t axis = 0; axis < type.shape.size(); ++axis) {
+      push_back(bindings.extents, type.extent(axis));
+    }
   }
 
   // Marks which of a layer's tensors are frozen, and returns whether any parameter is left to
@@ -216,16 +228,18 @@ class ForwardPlanner {
   void allocate_extra_buffers(const OpNode& node, OpBindings& bindings) {
     const Traits& traits = node.layer->traits;
     const std::size_t width = size_of(graph_.scalar);
-    const Index scalars =
-        saves_relu_mask(traits, bindings) ? traits.relu_mask_scalars : traits.saved_scalars;
-    const std::size_t saved = to_size(scalars) * width + to_size(traits.saved_bytes);
-    if (plan_.training && saved > 0) bindings.saved = builder_.allocate(saved, node.type.rows);
+    const LayerCounts& counts = node.counts;
+    const SymInt scalars =
+        saves_relu_mask(traits, bindings) ? counts.relu_mask_scalars : counts.saved_scalars;
+    const SymInt saved = scalars * static_cast<Index>(width) + counts.saved_bytes;
+    if (plan_.training && saved != 0) bindings.saved = builder_.allocate(saved, node.type.rows);
     if (traits.statistics > 0) {
       bindings.statistics = builder_.allocate_pinned(to_size(traits.statistics) * width);
     }
     if (traits.reports) builder_.allow_device_errors();
     if (mode_ == PlanMode::streaming && traits.carried_scalars > 0) {
-      bindings.carried = builder_.allocate_pinned(to_size(traits.carried_scalars) * width);
+      bindings.carried =
+          builder_.allocate_outside(traits.carried_scalars * static_cast<Index>(width), 1);
       push_back(plan_.carried, bindings.carried);
     }
   }

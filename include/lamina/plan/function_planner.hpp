@@ -72,8 +72,8 @@ class TracedCode {
   virtual std::unique_ptr<FunctionPlanner> planner(PlanBuilder& builder,
                                                    const Fusion& fusion) const = 0;
 
-  // Describes the function that computes `value`, for a batch of this size.
-  virtual FunctionFacts describe(std::size_t value, Index batch) const = 0;
+  // Describes the function that computes `value`, for a batch of these sizes.
+  virtual FunctionFacts describe(std::size_t value, const Sizes& sizes) const = 0;
 
   // `value` has `length` time steps, which are `stride` elements apart. Returns how far apart they
   // are in one of the function's operands, or 0 if that has no such steps.

@@ -26,7 +26,7 @@ struct SampleIds {
 
 // An InferenceBatch gives the address of each input and each output of one call of `infer`.
 struct InferenceBatch {
-  Index samples = 0;
+  InputExtents extents;
   std::span<const void* const> inputs;
   std::span<void* const> outputs;
   // These are the samples' indices in their data set, for error messages. They may be omitted.
@@ -36,13 +36,28 @@ struct InferenceBatch {
   Index first_sample = 0;
 };
 
+// A BatchSizes has the value of each of a graph's symbols for one batch.
+class BatchSizes {
+ public:
+  // Throws if the batch breaks a guard.
+  BatchSizes(const OpGraph& graph, const InputExtents& batch) : samples_(batch.samples) {
+    if (graph.symbols != nullptr) graph.symbols->resolve(batch, values_, /*check=*/true);
+  }
+
+  operator Sizes() const { return {samples_, values_.data()}; }
+
+ private:
+  Index samples_;
+  std::vector<Index> values_;
+};
+
 // Copies a batch of inputs from the device `From` into `copies` on the device `D`, and replaces
 // each address in `inputs` with that of its copy.
 template <concepts::Device D, concepts::Device From>
-void copy_inputs(const OpGraph& graph, Index samples, std::span<const void*> inputs,
+void copy_inputs(const OpGraph& graph, const Sizes& sizes, std::span<const void*> inputs,
                  std::span<Storage<D>> copies) {
   for (std::size_t i = 0; i < inputs.size(); ++i) {
-    const std::size_t bytes = graph.inputs[i].bytes() * to_size(samples);
+    const std::size_t bytes = graph.inputs[i].bytes(sizes) * to_size(sizes.batch);
     copies[i].reserve(bytes);
     transfer<D, From>(copies[i].data(), inputs[i], bytes);
     inputs[i] = copies[i].data();
@@ -57,26 +72,30 @@ template <concepts::Device Home, concepts::Device D>
 void infer(const OpGraph& graph, const Plan& plan, const State<D>& state, Queue<D> queue,
            const InferenceBatch& batch) {
   state.pending_steps.synchronize();
-  const Index chunk =
-      plan.mixes_samples.empty() ? Queue<D>::samples_at_once(plan.arena.per_sample) : batch.samples;
   Executor<D> executor;
+  const Index samples = batch.extents.samples;
+  const Index chunk =
+      plan.mixes_samples.empty() && samples > 1
+          ? Queue<D>::samples_at_once(executor.bytes_per_sample(plan, batch.extents))
+          : samples;
   std::vector<const void*> inputs(batch.inputs.size());
   // Only inputs that are on another device need copies.
   [[maybe_unused]] std::conditional_t<std::same_as<Home, D>, std::size_t, std::vector<Storage<D>>>
       uploads(inputs.size());
-  for (Index first = 0; first < batch.samples; first += chunk) {
-    const Index count = (std::min)(chunk, batch.samples - first);
+  for (Index first = 0; first < samples; first += chunk) {
+    const Index count = (std::min)(chunk, samples - first);
+    executor.prepare(plan, {count, batch.extents.lengths}, queue);
+    const Sizes sizes = executor.sizes();
     for (std::size_t i = 0; i < inputs.size(); ++i) {
-      inputs[i] =
-          static_cast<const std::byte*>(batch.inputs[i]) + graph.inputs[i].bytes() * to_size(first);
+      inputs[i] = static_cast<const std::byte*>(batch.inputs[i]) +
+                  graph.inputs[i].bytes(sizes) * to_size(first);
     }
-    if constexpr (!std::same_as<Home, D>) copy_inputs<D, Home>(graph, count, inputs, uploads);
-    executor.prepare(plan, count, queue);
+    if constexpr (!std::same_as<Home, D>) copy_inputs<D, Home>(graph, sizes, inputs, uploads);
     executor.bind(plan, inputs);
     executor.forward(plan, inference_state(state, batch.seed, batch.first_sample + first));
     executor.check(SampleIds{.indices = batch.indices, .first = first});
     for (std::size_t i = 0; i < plan.outputs.size(); ++i) {
-      const std::size_t bytes = graph.type_of(graph.inference_outputs[i]).bytes();
+      const std::size_t bytes = graph.type_of(graph.inference_outputs[i]).bytes(sizes);
       transfer<Home, D>(static_cast<std::byte*>(batch.outputs[i]) + bytes * to_size(first),
                         executor.address(plan.outputs[i]), bytes * to_size(count));
     }

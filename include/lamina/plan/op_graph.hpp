@@ -35,12 +35,22 @@ LAMINA_ONE_COPY inline std::string join_path(std::string_view path, std::string_
 // A ValueType gives the shape and the element type of one sample of a value.
 struct ValueType {
   std::span<const Index> shape;
-  Index size = 1;
+  SymInt size = 1;
   DType type = DType::f32;
   // This is the extent of the leading axis. Only traced code makes it differ from the batch size.
   SymInt rows = SymInt::batch();
+  // These are the extents of the shape. They may be left out if the shape is static.
+  std::span<const SymInt> extents{};
 
-  std::size_t bytes() const { return to_size(size) * size_of(type); }
+  SymInt bytes() const { return size * static_cast<Index>(size_of(type)); }
+  std::size_t bytes(const Sizes& sizes) const { return to_size(size.at(sizes)) * size_of(type); }
+  SymInt extent(std::size_t axis) const { return extents.empty() ? shape[axis] : extents[axis]; }
+
+  LAMINA_LAZY LAMINA_ONE_COPY std::vector<SymInt> all_extents() const {
+    auto all = vector_of<SymInt>(shape.size());
+    for (std::size_t axis = 0; axis < all.size(); ++axis) all[axis] = extent(axis);
+    return all;
+  }
 };
 
 // An OpFunction runs one operation, such as a layer's forward pass, on a whole batch.
@@ -53,6 +63,7 @@ using PrepareFunction = std::size_t (*)(const Call&, void* memory);
 
 struct ErasedConvolution;
 struct OpGraph;
+struct OpNode;
 struct PaddedAxis;
 
 // This says where a node comes from.
@@ -92,12 +103,18 @@ struct LayerInfo {
   const ErasedConvolution* convolution = nullptr;
   // If the layer applies dropout inside its kernel, this layer draws the same mask, for `grad`.
   const LayerInfo* dropout_mask = nullptr;
+  // A layer with a dynamic extent has these: the shapes that it was bound to, `size_node`
+  // (node_sizes.hpp), and perhaps a `sizes` function of its own (layers/sizes.hpp).
+  const std::span<const Index>* input_shapes = nullptr;
+  void (*size_node)(OpGraph&, OpNode&) = nullptr;
+  SizesFunction sizes = nullptr;
 };
 
 // An OpNode is one use of a layer or a function in the network.
 struct OpNode {
   const LayerInfo* layer = nullptr;
   ValueType type{};
+  LayerCounts counts{};
   // This keys the node's random numbers. It counts the layers before this one, and no functions, so
   // it depends neither on what is fused nor on which nodes a layer is lowered to.
   std::uint32_t stream = 0;
@@ -113,6 +130,7 @@ struct OpNode {
   std::vector<TensorSlice> slices{};
   // The dropout rate is negative if the layer has none.
   double dropout = -1;
+  AttentionCall attention{};
   // These are the sources that a checkpoint lists. They leave out lengths and masks that reached
   // the layer by bypassing an earlier layer, because version 1 of the format omits those.
   std::vector<std::size_t> stored_sources{};
@@ -158,6 +176,8 @@ struct OpGraph {
   std::uint64_t ignored_outputs = 0;
   // This is null unless the network has a traced layer.
   std::shared_ptr<const TracedCode> traced{};
+  // This is null unless the network has a dynamic extent.
+  std::shared_ptr<Symbols> symbols{};
   std::vector<NamedOutput> named_outputs{};
   TensorDirectory directory{};
   // This token is shared by a graph and all of its copies, including those with other layers frozen
@@ -192,6 +212,7 @@ struct OpGraph {
     OpNode& node = nodes.emplace_back();
     node.layer = &layer;
     node.type = layer.output;
+    node.counts = counts_of(layer.traits);
     assign(node.path, path);
     node.dropout = layer.traits.dropout;
     for (const std::size_t source : sources) push_back(node.sources, source);

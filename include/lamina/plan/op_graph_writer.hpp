@@ -12,10 +12,11 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "lamina/core/vectors.hpp"
-#include "lamina/plan/op_graph.hpp"
+#include "lamina/plan/node_sizes.hpp"
 
 namespace lamina::inline LAMINA_ISA::detail {
 
@@ -59,6 +60,9 @@ class OpGraphWriter {
   // Sets the graph's scalar type, the operation that changes a layout, and the model's inputs.
   LAMINA_LAZY void start(DType scalar, OpFunction transpose,
                          std::initializer_list<ValueType> inputs);
+
+  // Gives each dynamic extent of the inputs a symbol. It follows `start` if there are any.
+  LAMINA_LAZY void size_inputs() { detail::size_inputs(graph_, path_); }
 
   // Sets the operation that sums two gradients. It is needed only if the network branches, which
   // shows as a layer with several inputs or as several outputs.
@@ -138,10 +142,12 @@ LAMINA_LAZY std::size_t OpGraphWriter::append(const LayerInfo& layer,
     source &= ~bypassed_bit;
     const SymInt rows = graph_.type_of(source).rows;
     if (&source == node.sources.data()) node.type.rows = rows;
-    if (rows != node.type.rows) {
+    if (!agree(node.type.rows, rows, layer.name)) {
       fail("the inputs of ", layer.name, " (layer \"", path_, "\") differ in their first extent");
     }
   }
+  if (layer.size_node != nullptr) layer.size_node(graph_, node);
+  if (graph_.symbols != nullptr) graph_.symbols->path = &path_;
   node.stream = next_stream_++;
   return output;
 }
@@ -166,6 +172,9 @@ LAMINA_LAZY void OpGraphWriter::finish(std::span<const std::size_t> outputs) {
     if (graph_.type_of(output).rows != SymInt::batch()) {
       fail("each output of a model needs one row for each sample, as its first axis");
     }
+    if (graph_.type_of(output).size.has_batch()) {
+      fail("each output of a model needs the batch on axis 0, and on no other axis");
+    }
     if (training) push_back(graph_.outputs, output);
     push_back(graph_.inference_outputs, output);
   }
@@ -176,13 +185,19 @@ LAMINA_LAZY void OpGraphWriter::finish(std::span<const std::size_t> outputs) {
 // is compiled for each type of model.
 using GraphSource = void (*)(OpGraphWriter&);
 
-// Returns the graph that write(OpGraphWriter&) writes.
+// Returns the graph that write(OpGraphWriter&) writes. If that finds extents which must agree, it
+// is called again for a new graph, in which they are the same from the start.
 OpGraph build_graph_with(const std::invocable<OpGraphWriter&> auto& write) {
-  OpGraph graph{.lineage = std::make_shared<char>()};
-  OpGraphWriter writer{graph};
-  for (;; writer.training = false) {
-    write(writer);
-    if (writer.trace_state == nullptr || !writer.trace_state->finish()) return graph;
+  for (std::shared_ptr<Symbols> symbols;;) {
+    OpGraph graph{.symbols = symbols, .lineage = std::make_shared<char>()};
+    OpGraphWriter writer{graph};
+    for (;; writer.training = false) {
+      write(writer);
+      if (writer.trace_state == nullptr || !writer.trace_state->finish()) break;
+    }
+    symbols = graph.symbols;
+    if (symbols != nullptr) symbols->path = nullptr;
+    if (symbols == nullptr || !std::exchange(symbols->has_replaced, false)) return graph;
   }
 }
 

@@ -52,8 +52,8 @@ LAMINA_LAZY Index stride_in_source(const OpGraph& graph, const PaddedAxis& after
   if (node.layer->traits.kind == Kind::identity) return stride;
   const ValueType& from = graph.type_of(node.sources[i]);
   // Traced code may have merged the time axis with the batch, so that each row has one step.
-  if (node.type.rows != SymInt::batch() && stride % node.type.size == 0) {
-    return stride / node.type.size * from.size;
+  if (node.type.rows != SymInt::batch() && stride % node.type.size.constant == 0) {
+    return stride / node.type.size.constant * from.size.constant;
   }
   for (int axis = 0; axis < std::ssize(from.shape); ++axis) {
     const int moved = axis_after(node.layer->traits, from.shape, node.type.shape, axis);
@@ -81,6 +81,7 @@ LAMINA_LAZY bool needs_no_layer(const OpGraph& graph, std::size_t result) {
 // that takes lengths or a mask, and follows that layer's time axis back towards the inputs.
 LAMINA_LAZY std::vector<PaddedAxis> find_padded_axes(const OpGraph& graph) {
   std::vector<PaddedAxis> axes;
+  if (graph.symbols != nullptr) return axes;
   const auto add = [&](const PaddedAxis& found) {
     for (const PaddedAxis& old : axes) {
       if (old.value == found.value && old.padding == found.padding &&
@@ -112,7 +113,7 @@ LAMINA_LAZY std::vector<PaddedAxis> find_padded_axes(const OpGraph& graph) {
     if (found.value >= graph.inputs.size()) continue;
     if (graph.type_of(found.padding).rows != SymInt::batch()) continue;
     found.slices.outer =
-        graph.inputs[found.value].size / (found.slices.length * found.slices.inner);
+        graph.inputs[found.value].size.constant / (found.slices.length * found.slices.inner);
     // Such a mask is computed before any layer reads the input, wherever `forward` mentions it.
     found.ready = needs_no_layer(graph, found.padding) ? graph.inputs.size() - 1 : found.padding;
     of_inputs.push_back(found);

@@ -1,7 +1,7 @@
 // A Plan is what the planner (planner.hpp) makes from a network's OpGraph: the operations of the
 // forward and the backward pass, in order, and the buffers that they read and write. It refers to a
 // buffer by its slot, which is an index into `Plan::buffers`. A plan holds no memory and suits any
-// batch size. An Executor (executor.hpp) supplies the memory and runs it.
+// batch size and any dynamic extents. An Executor (executor.hpp) supplies the memory and runs it.
 #pragma once
 
 #include <cstddef>
@@ -62,7 +62,10 @@ struct Plan {
   std::vector<Operation> forward{};
   std::vector<Operation> backward{};
   std::vector<ArenaBuffer> buffers{};
-  ArenaSize arena{};
+  // This is null unless the network has a dynamic extent.
+  std::shared_ptr<const Symbols> symbols{};
+  // A plan and its copies share this token, by which an executor recognises their buffers.
+  std::shared_ptr<const void> identity{};
   // The inputs are not in the arena. The executor is given their addresses for each batch.
   std::vector<Slot> inputs{};
   // An input whose gradient is not computed has `no_slot` here.
@@ -72,7 +75,8 @@ struct Plan {
   std::vector<Slot> output_gradients{};
   // Layers record a bad input, such as a token that is out of range, in this buffer.
   Slot device_errors = no_slot;
-  // These buffers hold the recurrent state that a streaming Predictor keeps between calls.
+  // These buffers hold the recurrent state that a stream keeps between calls. They are not in the
+  // arena, and the caller binds them.
   std::vector<Slot> carried{};
   // If a sample's result depends on the rest of its batch, this names the function and its layer.
   // Such a plan must be given each batch whole. Batch norm does not count.

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cstddef>
 #include <initializer_list>
+#include <memory>
 #include <utility>
 #include <vector>
 
@@ -23,7 +24,8 @@ struct PlanBuilder {
   BufferGradient& gradient_of(Slot slot) { return plan.buffers[slot].gradient; }
 
   // Adds a buffer that the next operation will write. It has `rows` rows of `bytes` each.
-  LAMINA_NOINLINE Slot allocate(std::size_t bytes, SymInt rows, bool requires_gradient = false) {
+  LAMINA_NOINLINE Slot allocate(const SymInt& bytes, const SymInt& rows,
+                                bool requires_gradient = false) {
     plan.buffers.push_back({.bytes = bytes,
                             .rows = rows,
                             .first = now(),
@@ -34,8 +36,15 @@ struct PlanBuilder {
 
   // Adds a buffer whose size does not depend on the batch size, and whose memory is never reused.
   Slot allocate_pinned(std::size_t bytes) {
-    const Slot slot = allocate(bytes, 1);
+    const Slot slot = allocate(static_cast<Index>(bytes), 1);
     plan.buffers[slot].pinned = true;
+    return slot;
+  }
+
+  // Adds a buffer whose address the caller will give to the executor.
+  Slot allocate_outside(const SymInt& bytes, const SymInt& rows, bool requires_gradient = false) {
+    const Slot slot = allocate(bytes, rows, requires_gradient);
+    plan.buffers[slot].in_arena = false;
     return slot;
   }
 
@@ -62,8 +71,12 @@ struct PlanBuilder {
   }
 
   // Lets `result` take over the memory of either input, if nothing reads that input later.
-  void allow_in_place(Slot result, Slot one_input, Slot other_input) {
-    plan.buffers[result].replaces = {owner_of(one_input), owner_of(other_input)};
+  LAMINA_NOINLINE void allow_in_place(Slot result, Slot one_input, Slot other_input) {
+    ArenaBuffer& buffer = plan.buffers[result];
+    buffer.replaces = {owner_of(one_input), owner_of(other_input)};
+    for (Slot& input : buffer.replaces) {
+      if (plan.buffers[input].size() != buffer.size()) input = no_slot;
+    }
   }
 
   // Adds an operation that is not a layer to `pass`, and returns it for the caller to complete.
@@ -81,9 +94,9 @@ struct PlanBuilder {
 
   // Adds an operation that transposes `value_rows` matrices of `rows` by `columns` in `from`, and
   // returns the new buffer that holds the result.
-  Slot transpose(std::vector<Operation>& pass, Slot from, SymInt value_rows, Index rows,
-                 Index columns) {
-    const Slot to = allocate(to_size(rows * columns) * size_of(graph.scalar), value_rows,
+  Slot transpose(std::vector<Operation>& pass, Slot from, SymInt value_rows, SymInt rows,
+                 SymInt columns) {
+    const Slot to = allocate(rows * columns * static_cast<Index>(size_of(graph.scalar)), value_rows,
                              gradient_of(from).required);
     OpBindings& bindings = insert(pass, graph.transpose, {from}, to).bindings;
     bindings.rows = rows;
@@ -91,7 +104,7 @@ struct PlanBuilder {
     return to;
   }
 
-  // Completes the plan, by replacing each alias with its owner and laying out the arena.
+  // Completes the plan, by replacing each alias with its owner.
   LAMINA_NOINLINE void finish() {
     for (std::vector<Operation>* pass : {&plan.forward, &plan.backward}) {
       for (Operation& operation : *pass) {
@@ -99,9 +112,7 @@ struct PlanBuilder {
       }
     }
     for (Slot& output : plan.outputs) output = owner_of(output);
-    plan.arena = ArenaSize{.fixed = assign_offsets(plan.buffers, 0),
-                           .per_sample = assign_offsets(plan.buffers, 1),
-                           .per_pair = assign_offsets(plan.buffers, 2)};
+    plan.identity = std::make_shared<char>();
   }
 };
 

@@ -1,10 +1,9 @@
 // The planner turns a network's OpGraph into a Plan, which lists the operations of the forward and
-// the backward pass and the buffers that they use. It works in four stages:
+// the backward pass and the buffers that they use. It works in three stages:
 //
 // 1. fusion.hpp drops the nodes that do nothing, and merges neighbours.
 // 2. forward_planner.hpp lists the forward operations, and chooses their memory layouts.
 // 3. backward_planner.hpp lists the backward operations, if the plan is for training.
-// 4. arena.hpp gives each buffer an offset, and reuses the memory of those that are dead.
 //
 // Stages 2 and 3 leave the functions of traced layers to a FunctionPlanner (function_planner.hpp).
 // The planner is ordinary run-time code, so it is compiled once for all the networks of a program.
@@ -19,7 +18,10 @@ namespace lamina::inline LAMINA_ISA::detail {
 
 // Returns the plan that runs `graph` in this mode. The plan does not refer to the graph.
 LAMINA_LAZY Plan make_plan(const OpGraph& graph, PlanMode mode) {
-  Plan plan{.training = trains(mode), .scalar = graph.scalar, .traced = graph.traced};
+  Plan plan{.training = trains(mode),
+            .scalar = graph.scalar,
+            .symbols = graph.symbols,
+            .traced = graph.traced};
   PlanBuilder builder{.graph = graph, .plan = plan};
   // Slot 0 is `no_slot`, an empty buffer whose address is always null.
   builder.allocate(0, 0);

@@ -83,12 +83,7 @@ constexpr auto check_call() {
   } else if constexpr (is_unmet<decltype(check_requirements<Function, X...>())>) {
     return Function::template requirements<X...>();
   } else {
-    constexpr Signature result = Function::result(signature_of<X>...);
-    constexpr bool is_tensor = AnyTraced<X...> || result.dynamic_axes() == 0 ||
-                               (result.dynamic_axes() == 1 && result.shape[0] == dynamic);
-    return LAMINA_NEEDS(result.dynamic_axes() <= 2,
-                        "a value can have the batch on two of its axes at most") &&
-           LAMINA_NEEDS(is_tensor, "of a tensor's extents, only the first may be dynamic");
+    return Met{};
   }
 }
 
@@ -189,7 +184,10 @@ Y run_now(const Function& function, const X&... x) {
   const Term result =
       cast(function(as_term(graph, nullptr, x)...), ValidOutcome<Function, X...>::signature.type);
   if constexpr (requires { requires Function::broadcasts; }) (check_not_stretched(x, result), ...);
-  Y y = ops::allocate<Y>(product(result.extents()).constant);
+  ExtentsOf<typename Y::Shape> extents{};
+  for (int axis = 0; axis < result.rank(); ++axis)
+    extents[to_size(axis)] = result.extent(axis).constant;
+  Y y(extents);
   Seed seed;
   if constexpr (requires { function.seed; }) seed = function.seed;
   evaluate_now<typename Y::Device, RealOf<X...>>(result, y.data(), seed);

@@ -64,13 +64,20 @@ LAMINA_LAZY TermData term_for(const OpGraph& graph, TermGraph& terms) {
   }
   const ValueType& type = graph.type_of(value);
   TermData term{.type = element_type_of(type.type), .extents = {type.rows}};
-  for (const Index extent : type.shape) term.extents.push_back(extent);
+  for (std::size_t axis = 0; axis < type.shape.size(); ++axis)
+    term.extents.push_back(type.extent(axis));
   return term;
 }
 
-// Adds the node for the first term that has none yet. The node's shape is kept in `shape`.
+// A NodeShape holds what the ValueType of a function's node points to.
+struct NodeShape {
+  std::array<Index, max_axes> shape{};
+  Extents extents{};
+};
+
+// Adds the node for the first term that has none yet. The node's shape is kept in `kept`.
 LAMINA_LAZY void add_function_node(OpGraph& graph, const TermGraph& terms, std::string_view path,
-                                   std::array<Index, max_axes>& shape) {
+                                   NodeShape& kept) {
   const TermData& term = terms[graph.value_count()];
   OpNode& node = graph.nodes.emplace_back();
   node.layer = &info_for(terms, term);
@@ -79,11 +86,15 @@ LAMINA_LAZY void add_function_node(OpGraph& graph, const TermGraph& terms, std::
     if (operand != no_term) push_back(node.sources, operand);
   }
   const int rank = term.extents.rank;
-  for (int axis = 1; axis < rank; ++axis) shape[to_size(axis - 1)] = term.extents[axis].as_extent();
-  node.type = ValueType{.shape = {shape.data(), to_size((std::max)(rank - 1, 0))},
-                        .size = product(term.extents, 1).as_extent(),
+  kept.extents = term.extents;
+  for (int axis = 0; axis < rank; ++axis)
+    kept.shape[to_size(axis)] = term.extents[axis].as_extent();
+  const std::size_t row_rank = to_size((std::max)(rank - 1, 0));
+  node.type = ValueType{.shape = {kept.shape.data() + 1, row_rank},
+                        .size = product(term.extents, 1),
                         .type = storage_of(term.type, graph.scalar),
-                        .rows = rank > 0 ? term.extents[0] : SymInt{1}};
+                        .rows = rank > 0 ? term.extents[0] : SymInt{1},
+                        .extents = {kept.extents.begin() + 1, row_rank}};
   if (mixes_samples(terms, term)) node.mixes_samples = term.function;
   if (term.primitive == Primitive::random)
     node.stream = static_cast<std::uint32_t>(term.with.number);

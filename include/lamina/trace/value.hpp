@@ -66,9 +66,8 @@ struct StaticExtents {
     const Index extent = S::extents[to_size(axis < 0 ? axis + S::rank : axis)];
     // In `sum(x) / x.shape[0]`, `dynamic` would silently count as -1.
     if (extent == dynamic && !std::is_constant_evaluated()) {
-      fail("shape[", axis,
-           "] is the batch size, which is not a number while a function is traced. ",
-           "Use mean, or count the samples with sum<0>(ones_like(x))");
+      fail("shape[", axis, "] is the batch size or another dynamic extent, which is not a number ",
+           "while a function is traced. Use mean, or count with sum<", axis, ">(ones_like(x))");
     }
     return extent;
   }
@@ -108,7 +107,7 @@ class Traced {
   using Element = detail::trace::ElementFor<Type, typename Target::Scalar>;
   /// `x.shape[i]` is the extent of an axis, and `x.shape.size()` is the number of axes. Both are
   /// constant expressions. A negative axis counts from the back. The batch's extent is `dynamic`,
-  /// and reading it outside a constant expression throws.
+  /// and reading such an extent outside a constant expression throws.
   static constexpr detail::trace::StaticExtents<S> shape{};
 
   Traced() = default;

@@ -59,12 +59,12 @@ void add_inputs_of(const OpNode& node, const ModelCore<D, T>& model, const DataS
          plan.mixes_samples.empty() ? "" : ", because of ", plan.mixes_samples);
   }
   // If traced code gives the layer several rows for each sample, they are read as one.
-  const Index size = type.rows.linear * type.size;
+  const Index size = type.rows.linear * type.size.at(1);
   if (type.rows != SymInt::batch()) {
     graph.nodes[node.sources[0] - graph.inputs.size()].type.size = size;
   }
   Index largest = size;
-  for (const ValueType& input : graph.inputs) largest = (std::max)(largest, input.size);
+  for (const ValueType& input : graph.inputs) largest = (std::max)(largest, input.size.at(1));
   const Index batch_size = std::clamp((Index{1} << 20) / largest, Index{1}, Index{256});
 
   BatchBuffer<Cpu> buffer;

@@ -90,7 +90,7 @@ template <Name Path>
 struct RequestedName {};
 
 // This is the field with the shape S and the element type that `leave` gave a PathFinder.
-template <DType Element, concepts::StaticShape S>
+template <DType Element, concepts::Shape S>
 using FoundField = std::conditional_t<
     Element == DType::f32, S,
     Of<std::conditional_t<Element == DType::i64, std::int64_t,

@@ -117,7 +117,7 @@ struct LoweringWithPadding : Lowering<L> {};
 
 // A model can return values of its scalar type, and integers. Booleans are bytes by now.
 template <class F>
-concept Returnable = concepts::StaticShape<F> || std::integral<typename F::Element>;
+concept Returnable = concepts::Shape<F> || std::integral<typename F::Element>;
 
 // Calls the builder's `leave`. The list of outputs is empty unless `predict<"name">` could return
 // the first of them. The model's scalar type is given as `float`, whatever it is.

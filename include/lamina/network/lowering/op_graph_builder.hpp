@@ -40,6 +40,10 @@ struct BuiltInLayer {
   }
 };
 
+template <Field... In>
+inline constexpr std::array<std::span<const Index>, sizeof...(In)> shapes_of{
+    ShapeOf<In>::extents...};
+
 // Returns the address of `layer_info`, which is defined below.
 template <concepts::Device D, concepts::Scalar T, concepts::Layer L, Field... In>
 constexpr const LayerInfo* address_of_info();
@@ -64,6 +68,13 @@ constexpr LayerInfo describe_layer() {
   if constexpr (traits.kind != Kind::identity && traits.kind != Kind::view) {
     layer.forward = Functions::forward;
     layer.backward = Functions::backward;
+  }
+  if constexpr (has_dynamic_field<List<Out, In...>>) {
+    layer.input_shapes = shapes_of<In...>.data();
+    layer.size_node = size_node<>;
+    if constexpr (HasTraits<Bound> && requires(LayerSizes& sizes) { Bound::sizes(sizes); }) {
+      layer.sizes = Bound::sizes;
+    }
   }
   if constexpr (traits.padded) {
     layer.find_padded_axes = find_padded_axes<>;
@@ -123,14 +134,16 @@ template <concepts::Device D, ModelScalar T>
 void InsertedOps<D, T>::transpose(const Call& call) {
   const Context<D, T, Shape<>, Shape<>> context{call};
   MatrixKernels<D, T>::transpose(context.queue(), context.input().data(), context.output().data(),
-                                 context.batch_size(), call.bindings.rows, call.bindings.columns);
+                                 context.batch_size(), call.bindings.rows.at(call.pass.sizes()),
+                                 call.bindings.columns.at(call.pass.sizes()));
 }
 
 template <concepts::Device D, ModelScalar T>
 void InsertedOps<D, T>::add(const Call& call) {
   const Context<D, T, Shape<>, Shape<>, Shape<>> context{call};
-  for_each(context.queue(), context.batch_size() * call.bindings.columns, AddAndActivate{},
-           context.output().data(), context.input().data(), context.template input<1>().data());
+  for_each(context.queue(), context.batch_size() * call.bindings.columns.at(call.pass.sizes()),
+           AddAndActivate{}, context.output().data(), context.input().data(),
+           context.template input<1>().data());
 }
 
 template <concepts::Device D, FixedPoint T>
@@ -138,7 +151,8 @@ struct InsertedOps<D, T> {
   static void transpose(const Call& call) {
     const Context<D, T, Shape<>, Shape<>> context{call};
     FixedKernels<D, T>::transpose(context.queue(), context.input().data(), context.output().data(),
-                                  context.batch_size(), call.bindings.rows, call.bindings.columns);
+                                  context.batch_size(), call.bindings.rows.constant,
+                                  call.bindings.columns.constant);
   }
 
   // A fixed-point model has no gradients to sum.
@@ -166,6 +180,7 @@ struct OpGraphBuilder {
   template <Field... In>
   void start(Values<In...> /*inputs*/) {
     writer.start(dtype_of<T>, InsertedOps<D, T>::transpose, {value_type<In, T>...});
+    if constexpr (has_dynamic_field<List<In...>>) writer.size_inputs();
   }
   template <concepts::Layer L, Field... In>
   std::size_t add(std::span<const std::size_t> sources) {

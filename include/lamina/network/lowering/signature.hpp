@@ -14,6 +14,7 @@
 #include <utility>
 
 #include "lamina/network/lowering/lowering.hpp"
+#include "lamina/plan/executor.hpp"
 
 namespace lamina::inline LAMINA_ISA::detail {
 
@@ -72,8 +73,8 @@ struct InvalidOutputs<Count, std::index_sequence<0, I...>> {
   template <concepts::Device D, ModelScalar T>
   using Outputs = Packed<AnyBatch<D, T>, Repeated<I, AnyBatch<D, T>>...>;
   template <concepts::Device D, ModelScalar T>
-  static Outputs<D, T> batches(Index samples) {
-    return pack(AnyBatch<D, T>{samples}, Repeated<I, AnyBatch<D, T>>{samples}...);
+  static Outputs<D, T> batches(const Sizes& sizes, const auto& /*type_of*/) {
+    return pack(AnyBatch<D, T>{sizes.batch}, Repeated<I, AnyBatch<D, T>>{sizes.batch}...);
   }
 };
 
@@ -95,8 +96,8 @@ constexpr std::size_t outputs_despite(std::size_t declared) {
 
 // NetworkOutputs gives the output types of a network, from the `Flow` that lowering returned.
 // `Output` is the field or a tuple of fields, `Outputs<D, T>` is the matching batch or tuple of
-// batches, and `batches` allocates those. A Flow that is already an InvalidOutputs is used as it
-// is.
+// batches, and `batches` allocates those, where type_of(i) is the ValueType of output i. A Flow
+// that is already an InvalidOutputs is used as it is.
 template <class Flow, std::size_t Declared = 1>
 struct NetworkOutputs : Flow {};
 // Instantiating this specialisation is what turns a mistake in the network into the compile error.
@@ -114,8 +115,10 @@ struct NetworkOutputs<Values<First, Rest...>, Declared> {
   template <concepts::Device D, ModelScalar T>
   using Outputs = Packed<BatchOf<First, D, T>, BatchOf<Rest, D, T>...>;
   template <concepts::Device D, ModelScalar T>
-  static Outputs<D, T> batches(Index samples) {
-    return pack(BatchOf<First, D, T>(samples), BatchOf<Rest, D, T>(samples)...);
+  static Outputs<D, T> batches(const Sizes& sizes, const auto& type_of) {
+    [[maybe_unused]] std::size_t i = 0;
+    return Outputs<D, T>{BatchOf<First, D, T>(batch_extents<ShapeOf<First>>(type_of(0), sizes)),
+                         BatchOf<Rest, D, T>(batch_extents<ShapeOf<Rest>>(type_of(++i), sizes))...};
   }
 };
 
@@ -138,7 +141,7 @@ constexpr auto check_input() {
   using T = typename M::Scalar;
   using Wanted = FieldsOf<typename M::Input, T>;
   using Given = decltype(untyped_list<T>(SamplesOf<X>{}));
-  constexpr bool same_fields = has_invalid_network<M> || std::same_as<Wanted, Given>;
+  constexpr bool same_fields = has_invalid_network<M> || fields_fit<Given, Wanted>;
   constexpr bool reachable = is_usable_on<X, typename M::Device>;
   return with_error_types<Wanted, Given>(
       LAMINA_NEEDS(same_fields,

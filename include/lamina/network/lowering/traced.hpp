@@ -106,19 +106,20 @@ constexpr auto returns_no_values() {
   return LAMINA_NEEDS(false, "forward needs to return a traced value, or a std::tuple of them");
 }
 
-template <class X>
-concept HasBatchFirst =
-    X::Shape::rank > 0 && X::shape[0] == dynamic && !RowOf<typename X::Shape>::is_dynamic;
+// Without a dynamic extent among the inputs, a later one can only be the batch size.
+template <class X, bool HasLengths>
+concept HasBatchFirst = X::Shape::rank > 0 && X::shape[0] == dynamic &&
+                        (HasLengths || !RowOf<typename X::Shape>::is_dynamic);
 
 // Returns the Values that come out of the traced layer L, given the types R that its `forward`
 // returns, or else an Unmet.
-template <class L, class... R>
+template <class L, bool HasLengths, class... R>
 constexpr auto traced_outputs(List<R...> /*results*/) {
   if constexpr ((ComesFromMistake<R> || ...)) {
     return Unmet<MistakeInForward<sizeof...(R)>>{};
   } else if constexpr (sizeof...(R) == 0 || !(trace::Value<R> && ...)) {
     return with_error_types<L, R...>(returns_no_values());
-  } else if constexpr (!(HasBatchFirst<R> && ...)) {
+  } else if constexpr (!(HasBatchFirst<R, HasLengths> && ...)) {
     return with_error_types<L, typename R::Shape...>(LAMINA_NEEDS(
         false, "forward needs to return values with the batch on axis 0, and on no other axis"));
   } else {
@@ -130,7 +131,7 @@ template <class L, Field... In>
 constexpr auto traced_flow() {
   if constexpr (requires(TracedField<In, ShapesOnly>&... x) { L{}.forward(x...); }) {
     using Returned = decltype(L{}.forward(std::declval<TracedField<In, ShapesOnly>&>()...));
-    return traced_outputs<L>(ResultsIn<Returned>{});
+    return traced_outputs<L, has_dynamic_field<List<In...>>>(ResultsIn<Returned>{});
   } else {
     return Unmet<CallForward, L, TracedField<In, ShapesOnly>...>{};
   }

@@ -4,9 +4,11 @@
 // its message.
 #pragma once
 
+#include <concepts>
 #include <cstddef>
 #include <string>
 #include <string_view>
+#include <utility>
 
 #include "lamina/layers/context.hpp"
 
@@ -33,7 +35,7 @@ class UsersLayer {
  public:
   static void forward(const Call& call) {
     try {
-      clear<Out>(call, call.bindings.output);
+      clear(LayerContext{call}.output());
       Bound::forward(LayerContext{call});
     } catch (Error& error) {
       add_layer_to_error(error, "forward", L::name, call.bindings.path, false);
@@ -43,8 +45,7 @@ class UsersLayer {
 
   static void backward(const Call& call) {
     try {
-      const Slot* slot = call.bindings.input_gradients.data();
-      (clear<In>(call, *slot++), ...);
+      clear_input_gradients(LayerContext{call}, std::index_sequence_for<In...>{});
       Bound::backward(LayerContext{call});
     } catch (Error& error) {
       add_layer_to_error(error, "backward", L::name, call.bindings.path,
@@ -63,11 +64,16 @@ class UsersLayer {
 
   // Zeroes one result of the layer. Its memory may have held another buffer, and the layer may add
   // to the result or write only a part of it.
-  template <Field F>
-  static void clear(const Call& call, Slot slot) {
-    if (is_typed<F> || slot == no_slot) return;
-    Memory<D>::zero(call.pass.addresses[slot],
-                    sizeof(T) * to_size(call.pass.batch * ShapeOf<F>::size));
+  template <concepts::Tensor X>
+  static void clear(const X& result) {
+    if (!std::same_as<typename X::Element, T> || result.size() == 0) return;
+    Memory<D>::zero(result.data(), sizeof(T) * to_size(result.size()));
+  }
+
+  template <std::size_t... I>
+  static void clear_input_gradients(const LayerContext& context,
+                                    std::index_sequence<I...> /*all*/) {
+    (clear(context.template input_gradient<I>()), ...);
   }
 };
 

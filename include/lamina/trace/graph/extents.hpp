@@ -87,16 +87,29 @@ LAMINA_ONE_COPY inline SymInt product(const Extents& extents, int begin = 0, int
 inline AxisSet batch_axes(const Extents& extents) {
   AxisSet axes = 0;
   for (int axis = 0; axis < extents.rank; ++axis) {
-    if (!extents[axis].is_static()) axes |= only_axis(axis);
+    if (extents[axis].has_batch()) axes |= only_axis(axis);
   }
   return axes;
 }
+
+// Returns whether two shapes can be equal, and makes their extents `agree`.
+LAMINA_ONE_COPY inline bool agree(const Extents& a, const Extents& b, const char* function) {
+  for (int axis = 0; axis < a.rank && a.rank == b.rank; ++axis) {
+    if (!detail::agree(a[axis], b[axis], function)) return false;
+  }
+  return a.rank == b.rank;
+}
+using detail::agree;
 
 // Returns text such as "[2 batch, 8]", for an error message.
 LAMINA_ONE_COPY inline std::string shape_text(const Extents& extents) {
   std::string words;
   for (const SymInt& extent : extents) {
     if (!words.empty()) append(words, ", ");
+    if (extent.has_symbols()) {
+      append(words, extent.rest->table->describe(extent));
+      continue;
+    }
     const Index factor = extent.degree() == 2 ? extent.quadratic : extent.linear;
     if (factor > 1) append(words, text(factor, ' '));
     if (factor != 0) append(words, extent.degree() == 2 ? "batch^2" : "batch");

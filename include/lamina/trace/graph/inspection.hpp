@@ -6,10 +6,10 @@
 
 namespace lamina::inline LAMINA_ISA::detail::trace {
 
-// Estimates a term's floating-point operations for a batch of this size, as layers count theirs.
-LAMINA_LAZY Index count_flops(const TermGraph& graph, const TermData& term, Index batch) {
+// Estimates a term's floating-point operations for a batch of these sizes, as layers count theirs.
+LAMINA_LAZY Index count_flops(const TermGraph& graph, const TermData& term, const Sizes& sizes) {
   if (term.type != ElementType::real) return 0;
-  const Index size = product(term.extents).at(batch);
+  const Index size = product(term.extents).at(sizes);
   switch (term.primitive) {
     case Primitive::element:
     case Primitive::cumsum:
@@ -17,12 +17,12 @@ LAMINA_LAZY Index count_flops(const TermGraph& graph, const TermData& term, Inde
     case Primitive::log_softmax:
       return size;
     case Primitive::reduce:
-      return product(graph[term.operands[0]].extents).at(batch);
+      return product(graph[term.operands[0]].extents).at(sizes);
     case Primitive::matmul:
-      return 2 * size * graph[term.operands[0]].extents[term.extents.rank - 1].at(batch);
+      return 2 * size * graph[term.operands[0]].extents[term.extents.rank - 1].at(sizes);
     case Primitive::convolution: {
       const Geometry& geometry = static_cast<const ErasedConvolution*>(term.with.address)->geometry;
-      const Index images = graph[term.operands[0]].extents[0].at(batch);
+      const Index images = graph[term.operands[0]].extents[0].at(sizes);
       return images * 2 * geometry.out_size() * geometry.depth();
     }
     default:
@@ -57,7 +57,9 @@ LAMINA_LAZY Index stride_in_operand(const TermGraph& graph, const TermData& term
   if (from.rank != term.extents.rank) return 0;
   for (int axis = term.extents.rank; axis-- > 0;) {
     const SymInt after = product(term.extents, axis + 1);
-    if (!after.is_static() || after == 0 || stride % after.constant != 0) return 0;
+    if (term.extents[axis].has_symbols() || !after.is_static() || after == 0 ||
+        stride % after.constant != 0)
+      return 0;
     const Index span = after.constant * term.extents[axis].at(1);
     if (span % (length * stride) != 0 || (span == stride && span != after.constant)) continue;
     const int source = term.primitive == Primitive::permute ? term.with.order[axis] : axis;

@@ -1,6 +1,6 @@
 // Makes the terms that move or combine elements: reductions, indexing and products. Axes count from
 // 0 here. The public functions check static extents at compile time, so these functions check only
-// the extents that may depend on the batch size.
+// the extents that are known only at run time.
 #pragma once
 
 #include <cstdint>
@@ -60,7 +60,7 @@ inline Term log_softmax(Term x, int axis) { return along_axis(Primitive::log_sof
 LAMINA_ONE_COPY inline void require_same_across(int axis, Term a, Term b) {
   Extents extents = a.extents();
   extents[axis] = b.extent(axis);
-  if (extents != b.extents()) {
+  if (!agree(extents, b.extents(), a.graph->function)) {
     fail(a.graph->function, " needs shapes that differ only along axis ", axis, ", not ",
          shape_text(a.extents()), " and ", shape_text(b.extents()));
   }
@@ -135,7 +135,7 @@ LAMINA_ONE_COPY inline Term broadcast_and_multiply(Term a, Term b) {
   const SymInt m = a.extent(a.rank() - 2);
   const SymInt k = a.extent(a.rank() - 1);
   const SymInt n = b.extent(b.rank() - 1);
-  if (k != b.extent(b.rank() - 2)) {
+  if (!agree(k, b.extent(b.rank() - 2), a.graph->function)) {
     fail(a.graph->function, " cannot multiply shapes ", shape_text(a.extents()), " and ",
          shape_text(b.extents()));
   }
@@ -210,7 +210,8 @@ LAMINA_LAZY bool mixes_samples(const TermGraph& graph, const TermData& term) {
   const auto along_batch = [&](std::size_t operand) {
     return contains(batch_axes(graph[term.operands[operand]].extents), term.with.axis);
   };
-  if (product(term.extents).degree() > 1 || term.primitive == Primitive::batch_count) return true;
+  if (product(term.extents).degree() > 1) return true;
+  if (term.primitive == Primitive::batch_count) return term.with.start.has_batch();
   if (term.primitive == Primitive::positions) return contains(own, term.with.axis);
   if (term.count_operands() == 0) return false;
   const Extents& from = graph[term.operands[0]].extents;

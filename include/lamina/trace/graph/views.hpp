@@ -64,7 +64,7 @@ LAMINA_ONE_COPY inline Term positions(TermGraph& graph, const Extents& extents, 
   return record(graph, term);
 }
 
-// Returns `count` as a real term with no axes. The count may depend on the batch size.
+// Returns `count` as a real term with no axes. The count may be known only at run time.
 LAMINA_ONE_COPY inline Term real_count(TermGraph& graph, SymInt count) {
   if (count.is_static()) return full_of_integer(graph, {}, ElementType::real, count.constant);
   TermData term{.primitive = Primitive::batch_count};
@@ -74,7 +74,7 @@ LAMINA_ONE_COPY inline Term real_count(TermGraph& graph, SymInt count) {
 
 // Returns the same elements, in row-major order, with these extents.
 LAMINA_ONE_COPY inline Term reshape(Term x, const Extents& extents) {
-  if (product(extents) != product(x.extents())) {
+  if (!agree(product(x.extents()), product(extents), x.graph->function)) {
     fail(x.graph->function, " cannot give a value of shape ", shape_text(x.extents()),
          " the shape ", shape_text(extents));
   }
@@ -114,8 +114,8 @@ LAMINA_LAZY Term unflatten(Term x, int axis, const AxisList<Index>& sizes) {
   Index known = 1;
   for (const Index size : sizes) known *= size == dynamic ? 1 : size;
   const SymInt whole = x.extent(axis);
-  const SymInt rest{whole.constant / known, whole.linear / known, whole.quadratic / known};
-  if (rest * known != whole) {
+  const SymInt rest = floor_divide(whole, known);
+  if (!agree(whole, rest * known, x.graph->function)) {
     fail(x.graph->function, " cannot divide axis ", axis, " of the shape ", shape_text(x.extents()),
          " by ", known, whole.is_static() ? "" : " for every batch size");
   }
@@ -141,15 +141,15 @@ LAMINA_ONE_COPY inline Term transpose(Term x, int first, int second) {
 }
 
 // Returns the extents that two operands broadcast to, by NumPy's rule. The public functions have a
-// stricter rule, which the compiler checks. It cannot compare two dynamic extents, so this throws
-// if they differ.
+// stricter rule, which the compiler checks. It cannot compare two dynamic extents, so this makes
+// them agree, and throws if they never can.
 LAMINA_ONE_COPY inline Extents broadcast(const char* function, const Extents& a, const Extents& b) {
   Extents result = a.rank < b.rank ? b : a;
   const Extents& shorter = a.rank < b.rank ? a : b;
   for (int axis = 0; axis < shorter.rank; ++axis) {
     SymInt& extent = result[axis + result.rank - shorter.rank];
     if (extent == 1) extent = shorter[axis];
-    if (extent != shorter[axis] && shorter[axis] != 1) {
+    if (shorter[axis] != 1 && !agree(extent, shorter[axis], function)) {
       fail(function, " cannot broadcast the shapes ", shape_text(a), " and ", shape_text(b));
     }
   }

@@ -48,11 +48,13 @@ class BasicLayerTerms {
     }
     Extents extents{node().type.rows};
     for (const Index extent : dropout.output.shape) extents.push_back(extent);
+    if (&dropout == &info) extents = output().extents();
     const TermId ones = full(tracer.terms(), extents, ElementType::real, 1).id;
     tracer.sync();
     const std::size_t mask = graph().append(dropout, text(node().path), {&ones, 1}, {});
     OpNode& repeat = graph().nodes.back();
     repeat.type.rows = extents[0];
+    if (dropout.size_node != nullptr) resize(repeat);
     repeat.stream = node().stream;
     repeat.repeats = value_;
     repeat.dropout = node().dropout;
@@ -68,6 +70,11 @@ class BasicLayerTerms {
 
  private:
   OpGraph& graph() const { return tracer.writer.graph(); }
+
+  void resize(OpNode& added) const {
+    added.layer->size_node(graph(), added);
+    graph().symbols->path = &tracer.writer.path();
+  }
 
   std::size_t value_;
 };

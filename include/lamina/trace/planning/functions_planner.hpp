@@ -16,6 +16,7 @@
 #include <vector>
 
 #include "lamina/plan/fusion.hpp"
+#include "lamina/trace/function_nodes.hpp"
 #include "lamina/trace/graph/derivatives.hpp"
 #include "lamina/trace/graph/inspection.hpp"
 #include "lamina/trace/planning/scheduler.hpp"
@@ -90,8 +91,7 @@ class FunctionsPlanner final : public FunctionPlanner {
     Location result{.layout = last ? Layout::channels_last : Layout::plain};
     const Slot owner = scheduler_.compute_buffer(id, order_of(result.layout, extents.rank));
     const ValueType& type = network_.type_of(value);
-    result.slot = builder_.allocate(type.bytes(), type.rows, gradients_.is_required(id));
-    builder_.plan.buffers.back().in_arena = false;
+    result.slot = builder_.allocate_outside(type.bytes(), type.rows, gradients_.is_required(id));
     builder_.plan.buffers.back().alias_of = owner;
     note_exchange(value, result);
     return result;
@@ -310,10 +310,10 @@ struct TracedTerms final : TracedCode {
     return std::make_unique<FunctionsPlanner<Lazy...>>(builder, fusion, terms, backend);
   }
 
-  FunctionFacts describe(std::size_t value, Index batch) const override {
+  FunctionFacts describe(std::size_t value, const Sizes& sizes) const override {
     const TermData& term = terms[value];
     return {
-        .flops = count_flops<Lazy...>(terms, term, batch),
+        .flops = count_flops<Lazy...>(terms, term, sizes),
         .is_reshape = term.primitive == Primitive::reshape || term.primitive == Primitive::detach,
         .is_derivative = std::string_view{term.function} == "grad"};
   }
@@ -325,7 +325,7 @@ struct TracedTerms final : TracedCode {
 
   const TraceBackend& backend;
   TermGraph terms;
-  std::forward_list<std::array<Index, max_axes>> shapes;
+  std::forward_list<NodeShape> shapes;
   std::vector<std::shared_ptr<const void>> stored;
 };
 

@@ -53,9 +53,9 @@ LAMINA_ONE_COPY inline void locate(const Place& place, const PassState& pass, St
   if (place.base == Base::buffers) data = pass.buffers + place.index;
   array.data = const_cast<void*>(data);
   array.type = place.type;
-  array.offset = place.offset.at(pass.batch);
+  array.offset = place.offset.at(pass.sizes());
   for (int axis = 0; axis < place.strides.rank; ++axis) {
-    array.strides[to_size(axis)] = place.strides[axis].at(pass.batch);
+    array.strides[to_size(axis)] = place.strides[axis].at(pass.sizes());
   }
 }
 
@@ -63,11 +63,11 @@ LAMINA_ONE_COPY inline void locate(const Place& place, const PassState& pass, St
 struct LocatedCall {
   LAMINA_ONE_COPY explicit LocatedCall(const Call& call)
       : kernel(kernel_of(call.bindings)),
-        slices{kernel.outer.at(call.pass.batch), kernel.length.at(call.pass.batch),
-               kernel.inner.at(call.pass.batch)} {
+        slices{kernel.outer.at(call.pass.sizes()), kernel.length.at(call.pass.sizes()),
+               kernel.inner.at(call.pass.sizes())} {
     loop.rank = kernel.loop.rank;
     for (int axis = 0; axis < loop.rank; ++axis) {
-      loop.extents[to_size(axis)] = kernel.loop[axis].at(call.pass.batch);
+      loop.extents[to_size(axis)] = kernel.loop[axis].at(call.pass.sizes());
     }
     for (std::size_t i = 0; i < kernel.inputs.size(); ++i) {
       locate(kernel.inputs[i], call.pass, inputs[i]);
@@ -134,7 +134,7 @@ struct TraceKernels {
     const FirstOutOfRange check{.kind = DeviceErrorKind::index,
                                 .per_sample = at.slices.length,
                                 .low = 0,
-                                .high = at.kernel.with.start.at(pass.batch) - 1,
+                                .high = at.kernel.with.start.at(pass.sizes()) - 1,
                                 .function = FunctionName{at.kernel.function}};
     report_out_of_range(queue, check, first_element<std::int64_t>(at.inputs[0]),
                         at.slices.outer * at.slices.length, pass.device_errors);
@@ -143,7 +143,7 @@ struct TraceKernels {
   // A value with no batch axis gets the same numbers in every part of a split batch.
   static void draw(Queue<D> queue, const LocatedCall& at, RandomSource source) {
     source.layer = static_cast<std::uint32_t>(at.kernel.with.number);
-    if (at.kernel.outer.is_static()) source.first_sample = 0;
+    if (!at.kernel.outer.has_batch()) source.first_sample = 0;
     Kernels::draw(queue, at.kernel.with.law, source, at.slices.outer, at.slices.length,
                   first_element<T>(at.output));
   }
@@ -195,7 +195,7 @@ std::size_t TraceKernels<D, T>::workspace(const Call& call) {
     return Kernels::workspace(*static_cast<const Queue<D>*>(call.pass.queue));
   }
   return static_cast<const ErasedConvolution*>(kernel.with.address)
-      ->workspace(call.pass.queue, kernel.outer.at(call.pass.batch));
+      ->workspace(call.pass.queue, kernel.outer.at(call.pass.sizes()));
 }
 
 template <concepts::Device D, concepts::Scalar T>

@@ -26,7 +26,7 @@ class KernelList {
   LAMINA_LAZY Place allocate(const TermData& term, const Order& order) {
     const DType type = storage_for(term);
     return {.base = Base::slot,
-            .index = builder_.allocate(size_of(type), product(term.extents)),
+            .index = builder_.allocate(static_cast<Index>(size_of(type)), product(term.extents)),
             .type = type,
             .strides = dense_strides(term.extents, order)};
   }

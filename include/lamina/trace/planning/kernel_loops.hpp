@@ -90,9 +90,9 @@ LAMINA_LAZY KernelCall axis_call(const TermData& term, const Order& order) {
 LAMINA_LAZY KernelCall sample_call(const TermData& term) {
   const SymInt size = product(term.extents);
   KernelCall kernel{.primitive = term.primitive, .with = term.with, .length = size};
-  if (batch_axes(term.extents) == only_axis(0) && size == SymInt{0, size.linear, 0}) {
+  if (batch_axes(term.extents) == only_axis(0) && size.is_per_sample()) {
     kernel.outer = SymInt::batch();
-    kernel.length = size.linear;
+    kernel.length = size.per_sample();
   }
   return kernel;
 }

@@ -1,8 +1,9 @@
 // A Place says where a term's elements are: in which array, from which offset, and with which
 // strides. Views only compute a new Place, so they cost nothing when the plan runs. Offsets and
-// strides count elements, and may depend on the batch size.
+// strides count elements, and may depend on the batch size and on dynamic extents.
 #pragma once
 
+#include <cmath>
 #include <cstddef>
 #include <cstdint>
 #include <utility>
@@ -65,10 +66,7 @@ LAMINA_ONE_COPY inline bool is_broadcast(const Place& place, const Extents& exte
 }
 
 // Returns the magnitude of a size for a large batch, by which sizes can be ordered.
-inline Index magnitude(const SymInt& size) {
-  const Index value = size.at(Index{1} << 12);
-  return value < 0 ? -value : value;
-}
+inline double magnitude(const SymInt& size) { return std::abs(size.estimate()); }
 
 // Returns the axes from the largest stride to the smallest. An axis of extent 1 stays where it is.
 LAMINA_ONE_COPY inline Order order_in_memory(const Place& place, const Extents& extents) {
@@ -137,7 +135,8 @@ LAMINA_ONE_COPY inline bool is_matrix(const Place& place, const Extents& extents
   const int across = 2 * extents.rank - 3 - along;
   const SymInt gap = place.strides[across] - extents[along];
   return (extents[along] == 1 || place.strides[along] == 1) &&
-         (extents[across] == 1 || (gap.at(1) >= 0 && gap.linear >= 0));
+         (extents[across] == 1 ||
+          (gap.has_symbols() ? gap.estimate() >= 0 : gap.at(1) >= 0 && gap.linear >= 0));
 }
 
 }  // namespace lamina::inline LAMINA_ISA::detail::trace

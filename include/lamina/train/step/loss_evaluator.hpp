@@ -15,7 +15,7 @@ namespace lamina::inline LAMINA_ISA::detail {
 LAMINA_LAZY std::vector<RawTensor> output_layout(const OpGraph& graph) {
   auto layout = vector_of<RawTensor>(graph.outputs.size());
   for (std::size_t i = 0; i < layout.size(); ++i) {
-    layout[i].row_size = graph.type_of(graph.outputs[i]).size;
+    layout[i].row_size = graph.type_of(graph.outputs[i]).size.constant;
     layout[i].type = graph.type_of(graph.outputs[i]).type;
   }
   return layout;

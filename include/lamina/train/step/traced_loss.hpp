@@ -150,7 +150,7 @@ class TracedLoss {
     return pass;
   }
 
-  Index row_size(std::size_t value) const { return graph_.type_of(value).size; }
+  Index row_size(std::size_t value) const { return graph_.type_of(value).size.at(1); }
 
   std::shared_ptr<const PlanSet> plans_;
   const OpGraph& graph_ = plans_->graph;
