@@ -10,6 +10,8 @@ root=$(CDPATH='' cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 build_root=${LAMINA_BUILD_DIR:-$root/build}
 [[ $build_root == /* ]] || build_root=$PWD/$build_root
 missing_packages=()
+# As GLIBC_TUNABLES, this gives malloc transparent huge pages, which makes the compilers faster.
+huge_pages=glibc.malloc.hugetlb=1
 
 say() { printf '==> %s\n' "$*" >&2; }
 
@@ -162,7 +164,7 @@ configure() {
 build() {
   local folder=$1
   shift
-  cmake --build "$folder" --parallel "$(job_count)" --target "${@:-all}"
+  GLIBC_TUNABLES=$huge_pages cmake --build "$folder" --parallel "$(job_count)" --target "${@:-all}"
 }
 
 # usage: run_tests FOLDER [CTEST_OPTION...]

@@ -21,11 +21,14 @@ else()
   add_lint_unit(cpu ${sources})
 endif()
 
+# The first unit instantiates the CPU's kernels and the planner. The declarations in precompiled.hpp
+# keep the second from instantiating them again.
+set(sources "${PROJECT_SOURCE_DIR}/src/precompiled.hpp" ${cuda_cpp})
 if(TARGET lamina_emulated_cudnn_tests)
-  add_lint_unit(cuda ${cuda_cpp} ${cudnn_cpp})
+  add_lint_unit(cuda ${sources} ${cudnn_cpp})
   target_link_libraries(lint_cuda PRIVATE lamina_emulator)
   target_compile_options(lint_cuda PRIVATE ${cudnn_flags})
 elseif(TARGET lamina_emulator)
-  add_lint_unit(cuda ${cuda_cpp})
+  add_lint_unit(cuda ${sources})
   target_link_libraries(lint_cuda PRIVATE lamina_emulator)
 endif()

@@ -9,7 +9,9 @@ endforeach()
 
 if(LAMINA_ALL_TESTS)
   file(GLOB sources CONFIGURE_DEPENDS *.cpp)
-  add_syntax_test(manual/compiles OPTIONAL_PARTS SOURCES ${sources})
+  # With the declarations in precompiled.hpp, the samples need not instantiate the kernels.
+  add_syntax_test(manual/compiles OPTIONAL_PARTS
+                  SOURCES "${PROJECT_SOURCE_DIR}/src/precompiled.hpp" ${sources})
 endif()
 
 lamina_add_script_test(manual/links links.cmake)
