@@ -4,6 +4,7 @@
 include(functions.cmake)
 
 option(LAMINA_ALL_TESTS "Build every test. If OFF, build the part that scripts/test runs" ON)
+option(LAMINA_EXTRA_TESTS "Build the tests that CI leaves to scripts/test-slow too" ON)
 set(LAMINA_TEST_FOLDERS "" CACHE STRING "The folders of tests/ that are built; all if empty")
 
 # The tests in these folders name their device as support::Tested, and are built for each device:
@@ -22,6 +23,12 @@ if(NOT MSVC)
   string(REPLACE -O3 "" CMAKE_CUDA_FLAGS_RELEASE "${CMAKE_CUDA_FLAGS_RELEASE}")
   set_source_files_properties(support/catch_main.cpp support/recording.cpp
                               PROPERTIES COMPILE_OPTIONS -O0)
+endif()
+
+# g++ collects its garbage less often with this option, and first does so at 1 GiB. scripts/lint turns
+# LAMINA_PRECOMPILE off, so clang-tidy never gets the option, which it would refuse.
+if(LAMINA_PRECOMPILE)
+  add_compile_options($<$<COMPILE_LANG_AND_ID:CXX,GNU>:--param=ggc-min-heapsize=524288>)
 endif()
 
 # Every Catch2 program links this library, which has main() and the comparison with PyTorch.

@@ -1,22 +1,19 @@
 # This file registers the programs in compile_fail/, each of which has a mistake that must give one
 # short compile error. Those that need CUDA are left in `cuda_mistakes`, for emulated.cmake.
 
-# Reading Eigen and the standard library is about half of each test, so g++ precompiles them.
-# Lamina's own headers are left out, so that a test never sees an old version of them.
-if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
-  set(precompiled_dependencies "${CMAKE_CURRENT_BINARY_DIR}/precompiled/dependencies.hpp")
-  set(headers Eigen/Core algorithm chrono filesystem fstream functional iostream map memory mutex
-              optional span sstream thread vector)
-  list(TRANSFORM headers REPLACE "^.+$" "#include <\\0>\n")
-  string(JOIN "" lines ${headers})
-  file(CONFIGURE OUTPUT "${precompiled_dependencies}" CONTENT "@lines@" @ONLY)
-  add_custom_command(OUTPUT "${precompiled_dependencies}.gch"
+# Reading the headers is most of each test, so g++ precompiles lamina.hpp. With the extra tests, each
+# program is compiled exactly as it is written.
+if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND NOT LAMINA_EXTRA_TESTS)
+  set(precompiled_library "${CMAKE_CURRENT_BINARY_DIR}/precompiled/library.hpp")
+  file(CONFIGURE OUTPUT "${precompiled_library}" CONTENT "#include \"lamina/lamina.hpp\"\n")
+  file(GLOB_RECURSE headers CONFIGURE_DEPENDS "${PROJECT_SOURCE_DIR}/include/*.hpp")
+  add_custom_command(OUTPUT "${precompiled_library}.gch"
     COMMAND "${CMAKE_COMMAND}" "-DCOMPILER=${CMAKE_CXX_COMPILER}"
             "-DFLAGS_FILE=${PROJECT_BINARY_DIR}/library_flags.txt"
-            "-DHEADER=${precompiled_dependencies}"
+            "-DHEADER=${precompiled_library}"
             -P "${CMAKE_CURRENT_SOURCE_DIR}/compile_fail/precompile.cmake"
-    DEPENDS "${precompiled_dependencies}" "${PROJECT_BINARY_DIR}/library_flags.txt" VERBATIM)
-  add_custom_target(precompiled_dependencies ALL DEPENDS "${precompiled_dependencies}.gch")
+    DEPENDS "${precompiled_library}" "${PROJECT_BINARY_DIR}/library_flags.txt" ${headers} VERBATIM)
+  add_custom_target(precompiled_for_compile_fail ALL DEPENDS "${precompiled_library}.gch")
 endif()
 
 file(GLOB mistakes CONFIGURE_DEPENDS compile_fail/*.cpp)

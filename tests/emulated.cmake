@@ -45,6 +45,24 @@ set(groups ${cuda_groups})
 if(NOT LAMINA_ALL_TESTS)
   list(FILTER groups INCLUDE REGEX "^(typed_backend|cuda)$")
 endif()
+
+# These files test what is the same on every device, such as planning and the rules of derivatives.
+# CI runs them on the CPU, and the other files of their folders reach the same CUDA kernels.
+string(JOIN "|" chosen
+  "layers/(convolution_gradients|gradients)"
+  "model/(composition|layer_mistakes|named|temporaries)"
+  "trace/(batch_splitting|checkpoint|function_operands|grad|grad_layers|planning|pointwise_rules)"
+  "trace/(resnet_block|weights)"
+  "train/(coupled_loss|own_parts|standardize_fit)")
+set(typed_extra_cpp "")
+foreach(group IN LISTS groups)
+  list(APPEND typed_extra_cpp ${${group}_cpp})
+  list(FILTER ${group}_cpp EXCLUDE REGEX "/(${chosen})_test\\.cpp$")
+endforeach()
+list(FILTER typed_extra_cpp INCLUDE REGEX "/(${chosen})_test\\.cpp$")
+if(LAMINA_EXTRA_TESTS AND typed_extra_cpp)
+  list(APPEND groups typed_extra)
+endif()
 if(groups)
   add_emulated_suite(lamina_emulated_tests "emulated/" ${groups})
 endif()
@@ -52,12 +70,14 @@ if(NOT LAMINA_ALL_TESTS)
   return()
 endif()
 
-foreach(source IN LISTS cuda_programs)
-  cmake_path(GET source STEM name)
-  add_executable(emulated_${name} "${source}")
-  target_link_libraries(emulated_${name} PRIVATE lamina_emulator)
-  add_quiet_test(emulated/programs/${name} emulated_${name} emulated)
-endforeach()
+if(LAMINA_EXTRA_TESTS)
+  foreach(source IN LISTS cuda_programs)
+    cmake_path(GET source STEM name)
+    add_executable(emulated_${name} "${source}")
+    target_link_libraries(emulated_${name} PRIVATE lamina_emulator)
+    add_quiet_test(emulated/programs/${name} emulated_${name} emulated)
+  endforeach()
+endif()
 
 foreach(source IN LISTS cuda_mistakes)
   add_compile_fail_test("${source}" emulator_flags.txt)
@@ -77,7 +97,11 @@ if(cudnn_groups)
   add_library(lamina_cudnn_emulator OBJECT ${sources})
   target_compile_options(lamina_cudnn_emulator PUBLIC ${cudnn_flags})
   target_link_libraries(lamina_cudnn_emulator PUBLIC lamina_emulator)
-  add_emulated_suite(lamina_emulated_cudnn_tests "emulated_cudnn/" ${cudnn_groups})
+  set(groups ${cudnn_groups})
+  if(NOT LAMINA_EXTRA_TESTS)
+    list(REMOVE_ITEM groups typed_convolutions)
+  endif()
+  add_emulated_suite(lamina_emulated_cudnn_tests "emulated_cudnn/" ${groups})
   target_link_libraries(lamina_emulated_cudnn_tests
                         PRIVATE lamina_cudnn_emulator "${lamina_cudnn_library}" ${CMAKE_DL_LIBS})
 endif()

@@ -118,7 +118,7 @@ function(add_compile_fail_test source)
   list(TRANSFORM ARGN PREPEND "MORE_FLAGS_FILE=${PROJECT_BINARY_DIR}/")
   lamina_add_script_test(compile_fail/${name} compile_fail/expect_error.cmake
     "COMPILER=${CMAKE_CXX_COMPILER}" "FLAGS_FILE=${PROJECT_BINARY_DIR}/library_flags.txt"
-    "SOURCE=${source}" "PRECOMPILED=${precompiled_dependencies}" ${ARGN})
+    "SOURCE=${source}" "PRECOMPILED=${precompiled_library}" ${ARGN})
 endfunction()
 
 # usage: add_syntax_test(NAME [OPTIONAL_PARTS] [SINGLE_HEADER] SOURCES SOURCE...)

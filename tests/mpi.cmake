@@ -47,7 +47,7 @@ if(NOT LAMINA_ALL_TESTS)
   return()
 endif()
 
-if(TARGET lamina_emulator)
+if(TARGET lamina_emulator AND LAMINA_EXTRA_TESTS)
   add_group(typed_mpi "${CMAKE_CURRENT_SOURCE_DIR}/mpi/policies_test.cpp"
                       "${CMAKE_CURRENT_SOURCE_DIR}/mpi/coupled_loss_test.cpp"
                       "${CMAKE_CURRENT_SOURCE_DIR}/mpi/function_loss_test.cpp")
@@ -71,7 +71,7 @@ foreach(run adopts threads)
 endforeach()
 add_mpi_test(threads_of_one_rank 1 vader mpi_mishap threads)
 
-if(CMAKE_SYSTEM_NAME STREQUAL "Linux" AND NOT LAMINA_SANITIZER)
+if(CMAKE_SYSTEM_NAME STREQUAL "Linux" AND LAMINA_EXTRA_TESTS AND NOT LAMINA_SANITIZER)
   set(stripes "${CMAKE_CURRENT_BINARY_DIR}/scratch/cluster")
   add_test(NAME mpi/cluster_survives_kills COMMAND bash -c
     "mkdir -p \"$0\" && \"$1\" \"$0\" && exec bash \"$2\" \"$3\" \"$0\" 6 300" "${stripes}"

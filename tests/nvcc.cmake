@@ -127,23 +127,22 @@ lamina_add_script_test(nvcc/an_empty_kernel_is_found nvcc/planted_kernels.cmake
 set_tests_properties(nvcc/quickstart_on_the_cpu nvcc/no_kernel_is_empty
   nvcc/an_empty_kernel_is_found PROPERTIES LABELS nvcc)
 
-# The slice has the single header's programs, which train, the types that nvcc finds hardest to
-# spell, and every kernel's tests.
+# The slice has the quickstart with the single header, the types that nvcc finds hardest to spell, and
+# the tests of every kernel but the convolutions, which the quickstart uses.
 add_custom_target(all_nvcc_checks ALL)
-foreach(target lamina_single_header_nvcc_tests quickstart_cuda_single_header quickstart_nvcc
-               write_stripes gpu_cuda_shapes gpu_model_graph gpu_backend_convolution)
+foreach(target quickstart_cuda_single_header gpu_cuda_shapes)
   if(TARGET ${target})
     add_dependencies(all_nvcc_checks ${target})
   endif()
 endforeach()
 
 # nvcc spends less time on each of the other kernels' tests than on the headers that they include, so
-# five of those files share a translation unit.
+# ten of those files share a translation unit.
 set(rest ${typed_backend_cu})
 list(FILTER rest EXCLUDE REGEX "/convolution_test\\.cpp$")
 set(number 0)
 while(rest)
-  list(SUBLIST rest 0 5 sources)
+  list(SUBLIST rest 0 10 sources)
   list(REMOVE_ITEM rest ${sources})
   math(EXPR number "${number} + 1")
   add_nvcc_program(nvcc_kernels_${number} lamina::cuda "${sources}")
@@ -154,7 +153,7 @@ endwhile()
 # This target builds everything that nvcc can compile, for scripts/test-slow.
 add_custom_target(all_slow_nvcc_checks)
 add_dependencies(all_slow_nvcc_checks all_nvcc_checks all_gpu_tests all_cuda_workloads
-                 lamina_gpu_benchmarks)
+                 lamina_gpu_benchmarks lamina_single_header_nvcc_tests quickstart_nvcc write_stripes)
 if(TARGET cluster_cuda)
   add_dependencies(all_slow_nvcc_checks cluster_cuda)
 endif()

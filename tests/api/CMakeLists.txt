@@ -7,3 +7,8 @@ file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 add_syntax_test(api/compiles SOURCES ${sources})
 add_syntax_test(api/compiles_with_the_single_header_and_optional_parts
                 OPTIONAL_PARTS SINGLE_HEADER SOURCES ${sources})
+
+# The second test compiles the same uses and more, so the first is left to scripts/test-slow.
+if(TEST api/compiles)
+  set_tests_properties(api/compiles PROPERTIES LABELS slow)
+endif()

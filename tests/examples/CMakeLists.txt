@@ -37,8 +37,11 @@ endforeach()
 
 add_workload_test(vae vae "FLAGS=--limit 2400 --epochs 3 --batch-size 32"
   WRITES=vae.safetensors,samples.png)
-lamina_add_script_test(examples/forward ../project/run_forward.cmake
-  "PROGRAM=$<TARGET_FILE:forward>" FASHION_MNIST=ON)
+add_example_test(examples/forward_on_stripes forward forward)
+if(LAMINA_EXTRA_TESTS)
+  lamina_add_script_test(examples/forward ../project/run_forward.cmake
+    "PROGRAM=$<TARGET_FILE:forward>" FASHION_MNIST=ON)
+endif()
 
 add_workload_test(distributed_convnet distributed_convnet RANKS 2
   "FLAGS=--limit 1200 --epochs 3 --batch-size 16" REACHES=test:50 RESUMES=ON)

@@ -48,15 +48,16 @@ endforeach()
 add_packaging_test_with(git fetch_content)
 add_packaging_test_with(pkg-config pkg_config)
 
-# These tests take long and rarely fail, so only scripts/test-slow runs them. The first two each
+# These tests take long and rarely fail, so only scripts/test-slow runs them. The first three each
 # compile the whole static library.
-foreach(name precompiled/add_subdirectory precompiled/fetch_content fetch_content archive pkg_config)
+foreach(name precompiled/find_package precompiled/add_subdirectory precompiled/fetch_content
+             add_subdirectory fetch_content archive pkg_config single_header)
   set_property(TEST packaging/${name} APPEND PROPERTY LABELS slow)
 endforeach()
 
 if(NOT lamina_has_mpi)
   add_skipped_test(packaging/mpi "packaging;mpi" "${no_mpi}")
-elseif(COMMAND limit_mpi_test)
+elseif(COMMAND limit_mpi_test AND LAMINA_EXTRA_TESTS)
   add_packaging_test(mpi "LAUNCHER=${MPIEXEC_EXECUTABLE}" "RANKS_FLAG=${MPIEXEC_NUMPROC_FLAG}")
   limit_mpi_test(packaging/mpi vader)
   set_tests_properties(packaging/mpi PROPERTIES LABELS "packaging;mpi")

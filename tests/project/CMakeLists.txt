@@ -82,7 +82,6 @@ function(add_objects_for_both name source)
 endfunction()
 
 add_objects_for_both(march_library march_library.cpp)
-add_objects_for_both(march_caller march_caller.cpp)
 
 # The linker keeps the first of two inline functions that have one name, so both orders are tried.
 add_library(march_main OBJECT march_main.cpp)
@@ -100,7 +99,12 @@ lamina_add_script_test(project/instruction_sets_share_no_code shared_code.cmake
   "INCLUDE=${PROJECT_SOURCE_DIR}/include" "NM=${CMAKE_NM}"
   "FIRST=$<TARGET_OBJECTS:march_library_baseline>" "SECOND=$<TARGET_OBJECTS:march_library_native>")
 
+if(NOT LAMINA_EXTRA_TESTS)
+  return()
+endif()
+
 # The same two files link when they agree on -march, and must not when they differ.
+add_objects_for_both(march_caller march_caller.cpp)
 add_executable(march_agreed $<TARGET_OBJECTS:march_caller_native>)
 add_executable(march_refused EXCLUDE_FROM_ALL $<TARGET_OBJECTS:march_caller_baseline>)
 target_link_libraries(march_agreed PRIVATE march_library_native)

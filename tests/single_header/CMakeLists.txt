@@ -59,6 +59,11 @@ add_slice(lamina_single_header_tests cpp
   train/checkpoint_test.cpp)
 register_cases(lamina_single_header_tests "single_header/" single_header)
 
+# In CI, tests/api/ compiles the single header's parts for CUDA and MPI, and nothing runs them.
+if(NOT LAMINA_EXTRA_TESTS)
+  return()
+endif()
+
 if(TARGET lamina_emulator)
   # Linking lamina_emulator directly would put include/ on the include path.
   add_library(lamina_emulator_alone INTERFACE)
