@@ -90,10 +90,14 @@ void check_product(Dice& dice, const Product& p) {
     CAPTURE(threads);
     Buffer<T> c = p.accumulate ? start.buffer : Buffer<T>(start.buffer.size());
     Scratch scratch{threads, MatrixKernels<Tested, T>::workspace(queue_with(threads))};
-    gemm_prepacked<Tested, T>(scratch.queue(), a.matrix(), b.matrix(),
-                              p.prepared ? prepared.data() : nullptr,
-                              {c.data(), p.rows, p.columns, start.row_stride},
-                              {p.bias ? bias.data() : nullptr, p.activation, p.accumulate});
+    const Matrix<T> result{c.data(), p.rows, p.columns, start.row_stride};
+    const Epilogue<T> epilogue{p.bias ? bias.data() : nullptr, p.activation, p.accumulate};
+    if constexpr (std::same_as<Tested, Cpu>) {
+      MatrixKernels<Cpu, T>::gemm(scratch.queue(), a.matrix(), b.matrix(), result, epilogue,
+                                  p.prepared ? prepared.data() : nullptr);
+    } else {
+      gemm(scratch.queue(), a.matrix(), b.matrix(), result, epilogue);
+    }
     require_matches("c", c, answers);
     REQUIRE(scratch.margins_intact());
     if (threads == 1) serial = c;

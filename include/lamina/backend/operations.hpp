@@ -72,6 +72,30 @@ struct Epilogue {
 template <concepts::Device D, concepts::Scalar T>
 struct MatrixKernels;
 
+// A packed matrix is stored, and quantised, in blocks of this many rows.
+inline constexpr Index packed_block_rows = 64;
+
+// A PackedMatrix is the right-hand matrix B of a GEMM, as a Predictor holds it on the CPU. Layers
+// reach the kernels only through this class, so a program with no Predictor compiles none of them.
+template <concepts::Scalar T>
+class PackedMatrix {
+ public:
+  PackedMatrix() = default;
+  PackedMatrix(const PackedMatrix&) = delete;
+  PackedMatrix& operator=(const PackedMatrix&) = delete;
+  virtual ~PackedMatrix() = default;
+
+  // Computes c = epilogue(a B), with the scratch memory of `MatrixKernels::gemm`. Each row of c
+  // must be contiguous.
+  virtual void multiply(const Queue<Cpu>& queue, const Matrix<const T>& a, const Matrix<T>& c,
+                        const Epilogue<T>& epilogue) const = 0;
+
+  // Copies to row i of `to` the column of B with the number indices[i * index_stride], or zeros if
+  // there is no such column. An embedding's table is the transpose of B.
+  virtual void copy_columns(const Queue<Cpu>& queue, const std::int64_t* indices,
+                            Index index_stride, const Matrix<T>& to) const = 0;
+};
+
 // The arrays of a convolution. Images are channels-last, and the layout of the weights is
 //   [kernel height][kernel width][input channel of the group][output channel].
 // The backward pass reads x only to compute dweight, and reads the weight only to compute dx.
@@ -205,25 +229,23 @@ void gemm(Queue<D> queue, const Matrix<const T>& a, const Matrix<const T>& b, co
   MatrixKernels<D, T>::gemm(queue, a, b, c, epilogue);
 }
 
-// Packs the right-hand matrix of a GEMM in the order in which the CPU's kernel reads it, so that a
-// `Predictor` can pack its weights only once. Returns the number of scalars that this takes, which
-// is a whole number of SIMD vectors. If `to` is null, it only returns the size.
+// Packs the right-hand matrix of a GEMM in the order in which the CPU's recurrent kernels read it,
+// so that a `Predictor` can pack those weights only once. Returns the number of scalars that this
+// takes, which is a whole number of SIMD vectors. If `to` is null, it only returns the size.
 template <concepts::Scalar T>
 Index pack_gemm_rhs(const Matrix<const T>& b, T* to) {
   return MatrixKernels<Cpu, T>::prepare(b, to);
 }
 
-// Computes the same as `gemm`. `prepared` is b as `pack_gemm_rhs` packed it, or null, and only the
-// CPU uses it.
+// Computes the same as `gemm`. If `packed` is not null, it takes the place of b, which is not read.
 template <concepts::Device D, concepts::Scalar T>
 void gemm_prepacked(Queue<D> queue, const Matrix<const T>& a, const Matrix<const T>& b,
-                    [[maybe_unused]] const T* prepared, const Matrix<T>& c,
+                    [[maybe_unused]] const PackedMatrix<T>* packed, const Matrix<T>& c,
                     const Epilogue<T>& epilogue = {}) {
   if constexpr (std::same_as<D, Cpu>) {
-    MatrixKernels<D, T>::gemm(queue, a, b, c, epilogue, prepared);
-  } else {
-    MatrixKernels<D, T>::gemm(queue, a, b, c, epilogue);
+    if (packed != nullptr) return packed->multiply(queue, a, c, epilogue);
   }
+  MatrixKernels<D, T>::gemm(queue, a, b, c, epilogue);
 }
 
 template <concepts::Device D, concepts::Scalar T>

@@ -90,13 +90,9 @@ struct BoundAttention {
   template <class Context>
   using Kernel = Attention<typename Context::Device, typename Context::Scalar>;
 
-  // Packs both projections' weights for a Predictor, one after the other, and returns the number of
-  // scalars. It only counts them if `to` is null.
-  template <concepts::Scalar T>
-  static Index prepare(const auto& context, T* to) {
-    const Index first = pack_gemm_rhs(as_matrix(context.parameter(0), 3 * width), to);
-    return first +
-           pack_gemm_rhs(as_matrix(context.parameter(2), width), to != nullptr ? to + first : to);
+  // A Predictor packs the weights of both projections.
+  static constexpr ParameterUse parameter_use(std::size_t parameter) {
+    return parameter % 2 == 0 ? ParameterUse::transposed_factor : ParameterUse::plain;
   }
 
   template <class Context, concepts::Scalar T = typename Context::Scalar>
@@ -151,15 +147,8 @@ struct BoundAttention {
   template <class Context, concepts::Scalar T = typename Context::Scalar>
   static void project(const Context& context, auto queue, std::size_t first, const T* x,
                       const Matrix<T>& y) {
-    const T* prepared = context.prepared();
-    if constexpr (std::same_as<typename Context::Device, Cpu>) {
-      // The output projection's packed weight follows the input projection's.
-      if (prepared != nullptr && first > 0) {
-        prepared += pack_gemm_rhs<T>({nullptr, width, 3 * width}, nullptr);
-      }
-    }
     gemm_prepacked(queue, Matrix<const T>{x, y.rows, width},
-                   as_matrix(context.parameter(first), y.columns), prepared, y,
+                   as_matrix(context.parameter(first), y.columns), context.packed(first), y,
                    {.bias = context.parameter(first + 1).data()});
   }
 

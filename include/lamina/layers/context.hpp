@@ -32,6 +32,8 @@ struct TensorSlice {
   // This is the tensor's index in the model's TensorDirectory.
   std::size_t entry = 0;
   bool frozen = false;
+  // If a Predictor holds the tensor only as a PackedMatrix, this points to that.
+  const void* packed = nullptr;
 };
 
 // These are the settings of one call of `scaled_dot_product_attention`.
@@ -74,7 +76,7 @@ struct OpBindings {
   SymInt columns{};
   // For an operation that clears padding, this describes one sample around its time axis.
   AxisSlices lines{};
-  // This is the offset of the layer's packed weights from `PassState::prepared`, in bytes.
+  // This is the offset of the layer's prepared weights from `PassState::prepared`, in bytes.
   std::size_t prepared = 0;
   // For a user's layer, this is its path in the network, which is added to its errors.
   std::string path{};
@@ -120,7 +122,7 @@ struct PassState {
   const std::byte* parameters = nullptr;
   std::byte* gradients = nullptr;
   std::byte* buffers = nullptr;
-  // This points to a Predictor's packed weights, and is null in any other pass.
+  // This points to what the layers' `prepare` wrote for a Predictor, and is null in any other pass.
   const std::byte* prepared = nullptr;
   // This points to the `Queue<Device>` on which kernels run.
   const void* queue = nullptr;
@@ -215,10 +217,15 @@ class Context {
   // Returns the state that the layer keeps between the calls of a streaming Predictor, or null if
   // it is not being streamed. A reset fills the state with zeros.
   T* carried() const { return address<T>(bindings_.carried); }
-  // Returns the packed weights that the layer's `prepare` wrote, or null outside a Predictor.
+  // Returns the weights that the layer's `prepare` wrote, or null outside a Predictor.
   const T* prepared() const {
     if (pass_.prepared == nullptr) return nullptr;
     return reinterpret_cast<const T*>(pass_.prepared + bindings_.prepared);
+  }
+  // Returns parameter i as a Predictor has packed it, or null. If it is not null, `parameter(i)`
+  // must not be read.
+  const auto* packed(std::size_t i) const {
+    return static_cast<const PackedMatrix<T>*>(bindings_.slices[i].packed);
   }
   double dropout_rate() const { return bindings_.dropout; }
   const AttentionCall& attention() const { return bindings_.attention; }

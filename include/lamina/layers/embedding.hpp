@@ -41,7 +41,17 @@ struct BoundEmbedding<Shape<Extents...>, Count, Width, PaddingToken> {
     const auto tokens = context.input();
     context.report(context.queue(), DeviceErrorKind::token, tokens.data(),
                    tokens.size() / context.batch_size(), 0, Count - 1);
+    if constexpr (std::same_as<typename Context::Device, Cpu>) {
+      if (const auto* table = context.packed(0)) {
+        table->copy_columns(context.queue(), tokens.data(), 1, as_matrix(context.output(), Width));
+        return;
+      }
+    }
     Kernel<Context>::forward(context.queue(), operands(context));
+  }
+
+  static constexpr ParameterUse parameter_use(std::size_t /*parameter*/) {
+    return ParameterUse::table;
   }
 
   template <class Context>

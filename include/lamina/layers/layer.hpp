@@ -17,6 +17,9 @@
 // `traits`, and may have these:
 //
 // - `workspace(context)` returns the bytes of scratch memory that its passes need.
+// - `parameter_use(i)` says how `forward` reads parameter i, so that a `Predictor` can hold it in
+// the
+//   form that suits that. Without it, every parameter is `ParameterUse::plain`.
 // - `prepare(context, to)` packs or transforms its weights for the CPU's kernels, and returns the
 //   number of scalars in the result. It only counts them if `to` is null. A `Predictor` prepares
 //   the weights once, since they do not change.
@@ -167,6 +170,19 @@ enum class Computes : std::uint8_t {
   nearest_upsample,
   bilinear_upsample,
   aligned_bilinear_upsample,
+};
+
+// A ParameterUse says how a forward pass reads a parameter.
+enum class ParameterUse : std::uint8_t {
+  plain,
+  // With these three, it reads `context.packed(i)` instead unless that is null. The parameter is a
+  // matrix W, in PyTorch's order, and the layer computes x W^T, computes x W, or looks up rows of
+  // W.
+  transposed_factor,
+  factor,
+  table,
+  // The layer reads only what its `prepare` wrote, unless `context.prepared()` is null.
+  prepared,
 };
 
 // A Definition says what a layer computes, and gives the settings that its shapes do not show.

@@ -44,8 +44,11 @@ struct BoundLinear {
     return Tied ? stored.transposed() : stored;
   }
 
-  // Packs the weight for a Predictor's GEMMs, and returns the number of scalars that this takes.
-  static Index prepare(const auto& context, auto* to) { return pack_gemm_rhs(weight(context), to); }
+  // A Predictor packs the weight for its GEMMs, and may quantise it.
+  static constexpr ParameterUse parameter_use(std::size_t parameter) {
+    if (parameter > 0) return ParameterUse::plain;
+    return Tied ? ParameterUse::factor : ParameterUse::transposed_factor;
+  }
 
   // Computes y = activation(x w + bias) in one GEMM. The activation is the next layer, if the
   // planner has fused it into this one.
@@ -53,7 +56,7 @@ struct BoundLinear {
     const auto x = as_matrix(context.input(), fan_in);
     const auto w = weight(context);
     const auto y = as_matrix(context.output(), Features);
-    gemm_prepacked(context.queue(), x, w, context.prepared(), y,
+    gemm_prepacked(context.queue(), x, w, context.packed(0), y,
                    {.bias = context.parameter(1).data(), .activation = context.activation()});
   }
 

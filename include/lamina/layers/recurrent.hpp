@@ -112,13 +112,17 @@ struct BoundRecurrent {
     return {data, i % 4 == 0 ? shape.inputs(layer) : shape.hidden, Cell::gates * shape.hidden};
   }
 
-  // Packs all the weights for a Predictor, one after another in the order of `parameters`, and
+  static constexpr ParameterUse parameter_use(std::size_t parameter) {
+    if (parameter % 4 >= 2) return ParameterUse::plain;
+    return parameter % 4 == 0 ? ParameterUse::transposed_factor : ParameterUse::prepared;
+  }
+
+  // Packs each weight_hh for a Predictor, one after another in the order of `parameters`, and
   // returns the number of scalars. It only counts them if `to` is null.
   template <concepts::Scalar T>
   static Index prepare(const auto& context, T* to) {
     Index used = 0;
-    for (std::size_t i = 0; i < parameters.size(); ++i) {
-      if (i % 4 >= 2) continue;
+    for (std::size_t i = 1; i < parameters.size(); i += 4) {
       used += pack_gemm_rhs(weight_matrix(i, context.parameter(i).data()),
                             to != nullptr ? to + used : to);
     }
@@ -159,8 +163,9 @@ struct BoundRecurrent {
       (weight ? gradients[i / 4].weight : gradients[i / 4].bias)[i % 2] =
           context.gradient(i).data();
       if constexpr (std::same_as<typename Context::Device, Cpu>) {
-        if (!weight || prepared == nullptr) continue;
-        values[i / 4].prepared[i % 2] = prepared;
+        if (i % 4 == 0) values[i / 4].packed_ih = context.packed(i);
+        if (i % 4 != 1 || prepared == nullptr) continue;
+        values[i / 4].prepared_hh = prepared;
         prepared += pack_gemm_rhs<T>(weight_matrix<T>(i, nullptr), nullptr);
       }
     }

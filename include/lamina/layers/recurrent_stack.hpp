@@ -15,6 +15,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <span>
+#include <type_traits>
 
 #include "lamina/backend/backend.hpp"
 #include "lamina/backend/recurrence_kernels.hpp"
@@ -52,7 +53,8 @@ struct CellParameters {
   std::array<T*, 2> weight{};
   std::array<T*, 2> bias{};
   // These are the weights as a Predictor has packed them, or null.
-  std::array<const T*, 2> prepared{};
+  const PackedMatrix<std::remove_const_t<T>>* packed_ih = nullptr;
+  const T* prepared_hh = nullptr;
 };
 
 // Holds the arguments of both passes. A pointer to something that is not needed is null.
@@ -213,10 +215,10 @@ class RecurrentStack {
       for (Index direction = 0; direction < shape.directions; ++direction) {
         const auto& parameters = op.parameters[to_size(layer * shape.directions + direction)];
         recurrence.bias[to_size(direction)] = parameters.bias[1];
-        recurrence.prepared[to_size(direction)] = parameters.prepared[1];
+        recurrence.prepared[to_size(direction)] = parameters.prepared_hh;
         gemm_prepacked(
             queue, {x, rows, shape.inputs(layer)}, input_weight(op, layer, direction),
-            parameters.prepared[0],
+            parameters.packed_ih,
             direction_matrix<T>(recurrence.gates, direction, rows, recurrence.gate_width()),
             {.bias = parameters.bias[0]});
       }

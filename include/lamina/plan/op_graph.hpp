@@ -94,6 +94,7 @@ struct LayerInfo {
   OpFunction backward = nullptr;
   WorkspaceFunction workspace = nullptr;
   PrepareFunction prepare = nullptr;
+  ParameterUse (*parameter_use)(std::size_t parameter) = nullptr;
   // A layer that takes lengths or a mask has these two functions, which padded_inputs.hpp explains.
   // The planner reaches them only through the layer, so a program without such layers compiles
   // neither.

@@ -36,8 +36,8 @@ LAMINA_LAZY class MatchedFiles {
   // fit that type.
   void read(const TensorInfo& entry, Range rows, DType type, void* values) const;
 
-  // Returns whether `read` could meet a value that does not fit the entry's type.
-  bool narrows(const TensorInfo& entry) const;
+  // Returns the type in which the files store a tensor that they supply.
+  StoredType type_of(const TensorInfo& entry) const;
 
   // Returns the names of columns and classes that a model has once these tensors are loaded.
   DataNames names_after(const DataNames& before) const;
@@ -76,9 +76,9 @@ void MatchedFiles<Lazy...>::read(const TensorInfo& entry, Range rows, DType type
 }
 
 template <int... Lazy>
-bool MatchedFiles<Lazy...>::narrows(const TensorInfo& entry) const {
+StoredType MatchedFiles<Lazy...>::type_of(const TensorInfo& entry) const {
   const std::string& key = *keys_[entry.stream];
-  return !widens(stored_type(files_.file_of(key).at(key).dtype), entry.type);
+  return stored_type(files_.file_of(key).at(key).dtype);
 }
 
 template <int... Lazy>
@@ -110,6 +110,10 @@ class FileWeights final : public WeightSource {
     } else {
       files_.read(entry, rows, entry.type, values);
     }
+  }
+
+  bool is_bfloat16(const TensorInfo& entry) const override {
+    return files_.supplies(entry) && files_.type_of(entry).name == "BF16";
   }
 
  private:

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cstddef>
 
+#include "lamina/backend/operations.hpp"
 #include "lamina/core/storage.hpp"
 #include "lamina/plan/state.hpp"
 
@@ -20,20 +21,39 @@ class WeightSource {
   // Writes some rows of a tensor to `values`, in PyTorch's order and with the entry's type. A row
   // is one position along the first axis. Several threads may call this at once.
   virtual void read(const TensorInfo& entry, Range rows, void* values) const = 0;
+
+  // Returns whether bfloat16 is known to hold each element of the tensor exactly.
+  virtual bool is_bfloat16(const TensorInfo& /*entry*/) const { return false; }
 };
 
-// Reads a whole tensor into host memory, in the order that its layer stores it in.
+// Returns how many rows of a tensor to read at once. They are few enough to stay in the cache, and
+// are a whole number of the blocks in which matrices are packed.
+inline Index rows_in_piece(const TensorInfo& entry) {
+  constexpr std::size_t piece_bytes = std::size_t{1} << 17U;
+  return round_up(static_cast<Index>(piece_bytes / entry.row_bytes()) + 1, packed_block_rows);
+}
+
+// Reads some rows of a tensor into their places in `to`, which is the whole tensor in host memory,
+// in the order that its layer stores it in.
+LAMINA_LAZY void read_rows_in_layer_order(const WeightSource& source, const TensorInfo& entry,
+                                          Range rows, std::byte* to, Storage<Cpu>& scratch) {
+  if (entry.spec.order.values().empty()) {
+    source.read(entry, rows, to + to_size(rows.begin) * entry.row_bytes());
+    return;
+  }
+  scratch.reserve(to_size(rows.size()) * entry.row_bytes());
+  source.read(entry, rows, scratch.data());
+  reorder_rows(entry, rows, scratch.data(), to, Direction::to_memory);
+}
+
+// Reads a whole tensor in that way.
 LAMINA_LAZY void read_in_layer_order(const WeightSource& source, const TensorInfo& entry,
                                      std::byte* to) {
-  const bool in_order = entry.spec.order.values().empty();
-  // The rows of one step fill a cache line of the result, and are few enough to stay in the cache.
-  constexpr std::size_t step_bytes = std::size_t{1} << 18U;
-  const Index step = round_up(static_cast<Index>(step_bytes / entry.row_bytes()) + 1, 16);
-  Storage<Cpu> piece{in_order ? 0 : to_size((std::min)(step, entry.rows())) * entry.row_bytes()};
+  Storage<Cpu> scratch;
+  const Index step = rows_in_piece(entry);
   for (Index first = 0; first < entry.rows(); first += step) {
     const Range rows{first, (std::min)(first + step, entry.rows())};
-    source.read(entry, rows, in_order ? to + to_size(first) * entry.row_bytes() : piece.data());
-    if (!in_order) reorder_rows(entry, rows, piece.data(), to, Direction::to_memory);
+    read_rows_in_layer_order(source, entry, rows, to, scratch);
   }
 }
 

@@ -58,7 +58,8 @@ LoadReport load_weights(ModelCore<D, T>& model, const std::filesystem::path& pat
   const MatchedFiles<>& files = source.files();
   Storage<Cpu> scratch;
   for (const TensorInfo& entry : model.entries()) {
-    if (!files.supplies(entry) || !(FixedPoint<T> || files.narrows(entry))) continue;
+    if (!files.supplies(entry)) continue;
+    if (!FixedPoint<T> && widens(files.type_of(entry), entry.type)) continue;
     // Converting this tensor throws if a value does not fit.
     scratch.reserve(entry.bytes());
     source.read(entry, {0, entry.rows()}, scratch.data());

@@ -98,6 +98,7 @@ constexpr LayerInfo describe_layer() {
     if constexpr (requires(LayerContext context, T* to) { Bound::prepare(context, to); }) {
       layer.prepare = Functions::prepare;
     }
+    if constexpr (requires { Bound::parameter_use(0); }) layer.parameter_use = Bound::parameter_use;
   }
   return layer;
 }

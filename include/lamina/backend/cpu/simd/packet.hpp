@@ -13,6 +13,8 @@
 #include <array>
 #include <bit>
 #include <concepts>
+#include <cstdint>
+#include <cstring>
 #include <limits>
 #include <numbers>
 #include <type_traits>
@@ -107,6 +109,30 @@ class Packet {
       std::bit_cast<Packet<float>>(lanes_).store(reinterpret_cast<float*>(to), 2 * count);
     } else {
       copy_few(values().data(), count, to);
+    }
+  }
+
+  // These two load a vector of 32-bit words in the place of floats, and convert one part of each
+  // word to a float. Part 0 has the lowest bits.
+  template <int Part>
+  LAMINA_INLINE static Packet load_int8(const T* words) {
+    if constexpr (size == 1) {
+      return static_cast<T>(static_cast<std::int8_t>(word_at(words) >> (8 * Part)));
+    } else {
+      using Integers = typename Unpacked::integer_packet;
+      auto bits = simd::preinterpret<Integers>(load(words).lanes_);
+      if constexpr (Part < 3) bits = simd::plogical_shift_left<24 - 8 * Part>(bits);
+      return wrap(simd::pcast<Integers, Native>(simd::parithmetic_shift_right<24>(bits)));
+    }
+  }
+  template <int Part>
+  LAMINA_INLINE static Packet load_bfloat16(const T* words) {
+    if constexpr (size == 1) {
+      return std::bit_cast<T>(word_at(words) >> (16 * Part) << 16U);
+    } else {
+      auto bits = simd::preinterpret<typename Unpacked::integer_packet>(load(words).lanes_);
+      if constexpr (Part == 1) bits = simd::parithmetic_shift_right<16>(bits);
+      return wrap(simd::preinterpret<Native>(simd::plogical_shift_left<16>(bits)));
     }
   }
 
@@ -263,6 +289,12 @@ class Packet {
     Packet packet;
     packet.lanes_ = lanes;
     return packet;
+  }
+
+  static std::uint32_t word_at(const T* address) {
+    std::uint32_t word = 0;
+    std::memcpy(&word, address, sizeof(word));
+    return word;
   }
 
   template <std::unsigned_integral Bits>

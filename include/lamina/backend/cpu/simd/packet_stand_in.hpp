@@ -24,6 +24,14 @@ struct Packet {
   LAMINA_HOST_DEVICE Packet(T /*value*/) {}
 
   static Packet load(const T*, auto...) { return {}; }
+  template <int>
+  static Packet load_int8(const T*) {
+    return {};
+  }
+  template <int>
+  static Packet load_bfloat16(const T*) {
+    return {};
+  }
   void store(T*, auto...) const {}
   T sum(auto...) const { return 0; }
   T largest() const { return 0; }
