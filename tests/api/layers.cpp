@@ -96,6 +96,7 @@ static_assert(is<Permute<2, 1>, Signal, Shape<8, 4>>("Permute"));
 
 // Sequences
 static_assert(is<Embedding<9, 8, PaddingIdx<0>>, Tokens, Signal>("Embedding"));
+static_assert(is<PositionEmbedding<MaxLength<99>>, Signal, Signal>("PositionEmbedding"));
 static_assert(is<PositionEmbedding<>, Signal, Signal>("PositionEmbedding"));
 static_assert(is<GRU<3>, Signal, Shape<4, 3>>("GRU"));
 static_assert(is<LSTM<3, NumLayers<2>, Bidirectional, NoBias, DropoutRate<0.1>, LastStep>,

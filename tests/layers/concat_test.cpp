@@ -44,7 +44,7 @@ TEST_CASE("Joining the channels of images needs no transposition") {
   const Model<Net, Shape<2, 3, 4>, support::Tested> model;
   const detail::Plan plan =
       detail::make_plan(detail::Access::plans(model).graph, detail::PlanMode::inference);
-  const auto transposes = [](const detail::Operation& one) { return one.bindings.rows > 0; };
+  const auto transposes = [](const detail::Operation& one) { return one.bindings.rows != 0; };
   // One at each end of the network.
   REQUIRE(std::count_if(plan.forward.begin(), plan.forward.end(), transposes) == 2);
 }

@@ -24,6 +24,7 @@
 
 #include <concepts>
 #include <cstdint>
+#include <span>
 
 #include "lamina/backend/activation.hpp"
 #include "lamina/backend/geometry.hpp"
@@ -195,17 +196,21 @@ struct AxisSlices {
   Index inner = 1;
 };
 
-// Returns the slices of a static shape along one axis.
-template <concepts::StaticShape S>
-constexpr AxisSlices slices_along(int axis) {
+// Returns the slices of a tensor with these extents along one axis.
+constexpr AxisSlices slices_along(std::span<const Index> extents, int axis) {
   AxisSlices slices;
-  for (int other = 0; other < S::rank; ++other) {
-    const Index extent = S::extents[to_size(other)];
+  for (int other = 0; other < std::ssize(extents); ++other) {
+    const Index extent = extents[to_size(other)];
     if (other < axis) slices.outer *= extent;
     if (other == axis) slices.length = extent;
     if (other > axis) slices.inner *= extent;
   }
   return slices;
+}
+
+template <concepts::StaticShape S>
+constexpr AxisSlices slices_along(int axis) {
+  return slices_along(S::extents, axis);
 }
 
 // Calls functor(element i of each array) for every i below `count`, on the queue's device.

@@ -143,6 +143,7 @@ class Symbols {
   virtual SymInt minimum(const SymInt& a, const SymInt& b) = 0;
   virtual SymInt per_sample(const SymInt& a) = 0;
   virtual bool agree(const SymInt& a, const SymInt& b, std::string_view who) = 0;
+  // If `what` is empty, the guard needs the two sizes to be equal.
   virtual void require_at_least(const SymInt& a, const SymInt& least, std::string_view who,
                                 std::string_view what) = 0;
   // Returns whether two different polynomials are equal because of what `agree` has found.

@@ -22,10 +22,10 @@ struct BatchNormSettings {
 // Implements both batch norms for the input shape `In`. The layout is channels-last, so the kernel
 // sees a batch as a matrix with a row for each pixel and a column for each channel. The planner may
 // fuse a residual sum and an activation into it.
-template <concepts::StaticShape In, class Settings>
+template <concepts::Shape In, class Settings>
 struct BoundBatchNorm {
   static constexpr Index channels = In::extents[0];
-  static constexpr Index pixels = In::size / channels;
+  static constexpr Index pixels = static_size<In> / channels;
 
   using Output = In;
   using enum Parameter::Role;
@@ -46,12 +46,19 @@ struct BoundBatchNorm {
       .layout = Layout::channels_last,
       .keeps_output = false,
       .in_place = true,
-      .relu_mask_scalars = pixels < rows_of_signs ? 0 : divide_up(pixels, rows_of_signs) * channels,
+      .relu_mask_scalars = pixels < rows_of_signs && !In::is_dynamic
+                               ? 0
+                               : divide_up(pixels, rows_of_signs) * channels,
       .statistics = 2 * channels,
       .all_reduce_count = batch_norm_all_reduce_count(channels),
       .eps = Settings::eps,
-      .flops = 2 * In::size,
+      .flops = 2 * static_size<In>,
       .definition = {Computes::batch_norm}};
+
+  static void sizes(LayerSizes& layer) {
+    const SymInt all_pixels = floor_divide(layer.input_size(), channels);
+    layer.relu_mask_scalars = divide_up(all_pixels, rows_of_signs) * channels;
+  }
 
   template <class Context>
   using Kernel = BatchNormalisation<typename Context::Device, typename Context::Scalar>;
@@ -119,17 +126,19 @@ struct BatchNorm1d {
   using Spelling = BatchNorm1d;
   using Settings = detail::BatchNormSettings<Options...>;
 
-  template <concepts::StaticShape In>
+  template <concepts::Shape In>
   static constexpr auto requirements() {
     return LAMINA_NEEDS(Settings::options_known,
                         "BatchNorm1d takes no options but Eps and Momentum, once each") &&
            LAMINA_NEEDS(Settings::valid,
                         "BatchNorm1d needs a positive Eps and a Momentum from 0 to 1") &&
            LAMINA_NEEDS(In::rank == 1 || In::rank == 2,
-                        "BatchNorm1d needs an input of (channels) or (channels, length)");
+                        "BatchNorm1d needs an input of (channels) or (channels, length)") &&
+           LAMINA_NEEDS(detail::extent_of<In>(0) != dynamic,
+                        "BatchNorm1d needs static channels, since they size its parameters");
   }
 
-  template <concepts::StaticShape In>
+  template <concepts::Shape In>
   using Bound = detail::BoundBatchNorm<In, Settings>;
 };
 
@@ -144,16 +153,18 @@ struct BatchNorm2d {
   using Spelling = BatchNorm2d;
   using Settings = detail::BatchNormSettings<Options...>;
 
-  template <concepts::StaticShape In>
+  template <concepts::Shape In>
   static constexpr auto requirements() {
     return LAMINA_NEEDS(Settings::options_known,
                         "BatchNorm2d takes no options but Eps and Momentum, once each") &&
            LAMINA_NEEDS(Settings::valid,
                         "BatchNorm2d needs a positive Eps and a Momentum from 0 to 1") &&
-           LAMINA_NEEDS(In::rank == 3, "BatchNorm2d needs an input of (channels, height, width)");
+           LAMINA_NEEDS(In::rank == 3, "BatchNorm2d needs an input of (channels, height, width)") &&
+           LAMINA_NEEDS(detail::extent_of<In>(0) != dynamic,
+                        "BatchNorm2d needs static channels, since they size its parameters");
   }
 
-  template <concepts::StaticShape In>
+  template <concepts::Shape In>
   using Bound = detail::BoundBatchNorm<In, Settings>;
 };
 

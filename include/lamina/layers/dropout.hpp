@@ -23,7 +23,7 @@ Mask<T> mask_at_rate(double rate, Index batch, Index size, std::uint8_t* kept) {
 
 // Implements `Dropout` for the input shape `In`. The forward pass saves one bit for each element,
 // which the backward pass applies to the gradient. The planner drops the layer for inference.
-template <concepts::StaticShape In, Real Rate>
+template <concepts::Shape In, Real Rate>
 struct BoundDropout {
   using Output = In;
 
@@ -35,9 +35,11 @@ struct BoundDropout {
                                  .keeps_input = false,
                                  .keeps_output = false,
                                  .in_place = true,
-                                 .saved_bytes = packed_mask_bytes(In::size),
+                                 .saved_bytes = packed_mask_bytes(static_size<In>),
                                  .dropout = Rate.value,
                                  .definition = {Computes::dropout}};
+
+  static void sizes(LayerSizes& layer) { layer.saved_bytes = divide_up(layer.input_size(), 8); }
 
   template <class Context>
   using Kernel = Masking<typename Context::Device, typename Context::Scalar>;
@@ -57,8 +59,8 @@ struct BoundDropout {
   // The rate comes from the context, since `Model::set_dropout` can change it from `Rate`.
   template <class Context, concepts::Scalar T = typename Context::Scalar>
   static Mask<T> mask(const Context& context) {
-    return mask_at_rate<T>(context.dropout_rate(), context.batch_size(), In::size,
-                           context.saved_bytes());
+    return mask_at_rate<T>(context.dropout_rate(), context.batch_size(),
+                           sample_size(context.output()), context.saved_bytes());
   }
 };
 
@@ -76,12 +78,12 @@ struct Dropout {
   friend detail::PartAccess;
   using Spelling = Dropout;
 
-  template <concepts::StaticShape In>
+  template <concepts::Shape In>
   static constexpr auto requirements() {
     return LAMINA_NEEDS(Rate.value >= 0 && Rate.value <= 1, "Dropout needs a rate from 0 to 1");
   }
 
-  template <concepts::StaticShape In>
+  template <concepts::Shape In>
   using Bound = detail::BoundDropout<In, Rate>;
 };
 

@@ -79,34 +79,41 @@ struct BoundEmbedding<Shape<Extents...>, Count, Width, PaddingToken> {
   }
 };
 
-// Implements `PositionEmbedding` for an input of (length, width).
-template <concepts::StaticShape In>
+// Implements `PositionEmbedding` for an input of (length, width), with a table of `Rows` positions.
+template <concepts::Shape In, Index Rows>
 struct BoundPositionEmbedding {
   using Output = In;
 
   static constexpr std::array parameters{
-      Parameter{.name = "weight", .shape = {extent_of<In>(0), extent_of<In>(1)}, .deviation = 1}};
+      Parameter{.name = "weight", .shape = {Rows, extent_of<In>(1)}, .deviation = 1}};
 
   static constexpr Traits traits{.keeps_input = false,
                                  .keeps_output = false,
-                                 .flops = In::size,
+                                 .flops = static_size<In>,
                                  .definition = {Computes::position_embedding}};
 
   // A sequence cannot be fed one time step at a time, since a lone step does not say which position
   // it has.
   static constexpr bool streams = false;
 
+  static void sizes(LayerSizes& layer) {
+    layer.require_at_least(Rows, layer.input(0, 0), "a MaxLength");
+  }
+
   template <class Context>
   static void forward(const Context& context) {
+    const auto x = context.input();
+    if (x.size() == 0) return;
     Embeddings<typename Context::Device, typename Context::Scalar>::add_to_rows(
-        context.queue(), as_matrix(context.input(), In::size), context.parameter(0).data(),
+        context.queue(), as_matrix(x, sample_size(x)), context.parameter(0).data(),
         context.output().data());
   }
 
   // Copies dy to dx, by applying no activation, and adds each sample's dy to the weight's gradient.
   static void backward(const auto& context) {
-    const auto dy = as_matrix(context.output_gradient(), In::size);
     const auto dx = context.input_gradient();
+    if (sample_size(dx) == 0) return;
+    const auto dy = as_matrix(context.output_gradient(), sample_size(dx));
     for_each(context.queue(), dx.size(), Activate{Activation::none}, dx.data(), dy.data);
     if (auto* dweight = context.gradient(0).data()) add_rows(context.queue(), dy, dweight);
   }
@@ -153,8 +160,13 @@ struct Embedding {
   using Bound = detail::BoundEmbedding<detail::ShapeOf<In>, Count, Width, padding_row>;
 };
 
-/// Adds a learned `weight` of (length, width) to an input of that shape. Its initial values are
-/// standard normal, as an `Embedding`'s are.
+/// Sets how many positions a `PositionEmbedding` learns, which is the longest input that it takes.
+template <Index Length>
+struct MaxLength : detail::Option<detail::OptionKind::max_length, Length> {};
+
+/// Adds row i of a learned `weight` to step i of an input of (length, width). Its initial values
+/// are standard normal, as an `Embedding`'s are. The only option is `MaxLength`, the weight's
+/// number of rows. That is the input's length by default, so a `dynamic` length needs the option.
 template <class... Options>
 struct PositionEmbedding {
   static constexpr std::string_view name = "PositionEmbedding";
@@ -162,15 +174,27 @@ struct PositionEmbedding {
  private:
   friend detail::PartAccess;
   using Spelling = PositionEmbedding;
+  using enum detail::OptionKind;
+  using Given = detail::OptionList<Options...>;
 
-  template <concepts::StaticShape In>
+  template <concepts::Shape In>
+  static constexpr Index rows = Given::template get<max_length>(detail::extent_of<In>(0));
+
+  template <concepts::Shape In>
   static constexpr auto requirements() {
-    return LAMINA_NEEDS(sizeof...(Options) == 0, "PositionEmbedding takes no options") &&
-           LAMINA_NEEDS(In::rank == 2, "PositionEmbedding needs an input of (length, width)");
+    return LAMINA_NEEDS(Given::only({max_length}),
+                        "PositionEmbedding takes no option but MaxLength, once") &&
+           LAMINA_NEEDS(In::rank == 2, "PositionEmbedding needs an input of (length, width)") &&
+           LAMINA_NEEDS(detail::extent_of<In>(1) != dynamic,
+                        "PositionEmbedding needs a static width, since that sizes its weight") &&
+           LAMINA_NEEDS(rows<In> > 0,
+                        "PositionEmbedding needs a static length, or a positive MaxLength<N>") &&
+           LAMINA_NEEDS(rows<In> >= detail::extent_of<In>(0),
+                        "PositionEmbedding needs an input that is no longer than its MaxLength");
   }
 
-  template <concepts::StaticShape In>
-  using Bound = detail::BoundPositionEmbedding<In>;
+  template <concepts::Shape In>
+  using Bound = detail::BoundPositionEmbedding<In, rows<In>>;
 };
 
 }  // namespace lamina

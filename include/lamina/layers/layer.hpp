@@ -240,9 +240,6 @@ struct Traits {
   bool padded = false;
   // If the layer reorders axes, axis i of its output is axis `permutation[i]` of its input.
   std::span<const int> permutation{};
-  // For a Standardize layer, this is how many consecutive elements belong to one feature. It is 0
-  // for any other layer.
-  Index standardized_run = 0;
   Definition definition{};
 };
 
@@ -293,6 +290,12 @@ using WithLastExtent = decltype(with_last_extent<S, Last>(std::make_index_sequen
 template <concepts::Shape S, concepts::Device D, concepts::ViewElement T>
 Matrix<T> as_matrix(View<S, D, T> view, Index columns) {
   return {view.data(), view.size() / columns, columns};
+}
+
+// Returns the number of elements in one sample of a batch, which need not have any samples.
+template <concepts::Shape S, concepts::Device D, concepts::ViewElement T>
+Index sample_size(View<S, D, T> batch) {
+  return slices_along(batch.extents(), 0).inner;
 }
 
 // Returns the role of a parameter that an option such as `NoBias` can switch off.

@@ -66,7 +66,7 @@ constexpr auto stack_parameters(const StackShape& shape, Index gates, bool biase
 
 // Implements `LSTM` or `GRU` for an input of (steps, features). `Layer` is the `Recurrent` below,
 // which has read the options. `Padded` says whether the sequences' lengths are a second input.
-template <class Layer, concepts::StaticShape In, bool Padded>
+template <class Layer, concepts::Shape In, bool Padded>
 struct BoundRecurrent {
   using Cell = typename Layer::Cell;
 
@@ -74,7 +74,8 @@ struct BoundRecurrent {
   static constexpr Index layers = Layer::layers;
   static constexpr Index directions = Layer::directions;
   static constexpr Index width = directions * Layer::hidden;
-  static constexpr StackShape shape{.steps = steps,
+  // A dynamic number of steps counts as 1 here, and `shape_in` gives the actual number.
+  static constexpr StackShape shape{.steps = steps == dynamic ? 1 : steps,
                                     .features = extent_of<In>(1),
                                     .hidden = Layer::hidden,
                                     .layers = layers,
@@ -101,6 +102,14 @@ struct BoundRecurrent {
       .flops = 2 * Cell::gates * shape.sequence() *
                (shape.features + (layers - 1) * width + layers * shape.hidden),
       .padded = Padded};
+
+  static void sizes(LayerSizes& layer) { layer.require_at_least(layer.input(0, 0), 1, "a length"); }
+
+  static StackShape shape_in(const auto& context) {
+    StackShape actual = shape;
+    actual.steps = context.input().extent(1);
+    return actual;
+  }
 
   template <class Context>
   using Stack = RecurrentStack<typename Context::Device, Cell, typename Context::Scalar>;
@@ -133,8 +142,9 @@ struct BoundRecurrent {
   static void forward(const Context& context) {
     if constexpr (Padded) {
       const std::int64_t* lengths = context.template input<1>().data();
-      // If a length is not from 1 to `steps`, this makes the model throw after the pass.
-      context.report(context.queue(), DeviceErrorKind::length, lengths, 1, 1, steps);
+      // If a length is not from 1 to the number of steps, the model throws after the pass.
+      context.report(context.queue(), DeviceErrorKind::length, lengths, 1, 1,
+                     context.input().extent(1));
     }
     with_operands(context, Stack<Context>::forward);
   }
@@ -146,8 +156,9 @@ struct BoundRecurrent {
 
   template <class Context>
   static std::size_t workspace(const Context& context) {
-    return Stack<Context>::workspace(
-        context.queue(), {.shape = shape, .batch = context.batch_size()}, context.training());
+    return Stack<Context>::workspace(context.queue(),
+                                     {.shape = shape_in(context), .batch = context.batch_size()},
+                                     context.training());
   }
 
   // Collects the context's tensors, and calls pass(queue, operands).
@@ -169,7 +180,7 @@ struct BoundRecurrent {
         prepared += pack_gemm_rhs<T>(weight_matrix<T>(i, nullptr), nullptr);
       }
     }
-    StackOperands<T> operands{.shape = shape,
+    StackOperands<T> operands{.shape = shape_in(context),
                               .batch = context.batch_size(),
                               .parameters = values,
                               .gradients = gradients,
@@ -193,7 +204,7 @@ class Recurrent {
   using enum OptionKind;
   using Given = OptionList<Options...>;
   friend PartAccess;
-  template <class, concepts::StaticShape, bool>
+  template <class, concepts::Shape, bool>
   friend struct BoundRecurrent;
 
   using Cell = CellType;
@@ -205,7 +216,7 @@ class Recurrent {
   // The rate is negative if `DropoutRate` was not given.
   static constexpr double rate = Given::template get<dropout>(Real{-1.0}).value;
 
-  template <concepts::StaticShape In, Field... Lengths>
+  template <concepts::Shape In, Field... Lengths>
   static constexpr auto requirements() {
     constexpr bool lengths_fit =
         sizeof...(Lengths) <= 1 && (std::same_as<Lengths, Of<std::int64_t, Shape<>>> && ...);
@@ -219,12 +230,14 @@ class Recurrent {
            LAMINA_NEEDS(rate <= 0 || layers > 1,
                         "LSTM and GRU drop out between layers, so need NumLayers of 2 or more") &&
            LAMINA_NEEDS(In::rank == 2, "LSTM and GRU need an input of (steps, features)") &&
+           LAMINA_NEEDS(extent_of<In>(1) != dynamic,
+                        "LSTM and GRU need static features, since they size a weight") &&
            LAMINA_NEEDS(lengths_fit,
                         "LSTM and GRU take one more input at most, the lengths: "
                         "Of<std::int64_t, Shape<>>");
   }
 
-  template <concepts::StaticShape In, Field... Lengths>
+  template <concepts::Shape In, Field... Lengths>
   using Bound = BoundRecurrent<Recurrent, In, (sizeof...(Lengths) > 0)>;
 };
 

@@ -5,6 +5,7 @@
 
 #include <array>
 #include <cstddef>
+#include <span>
 #include <type_traits>
 #include <utility>
 
@@ -20,74 +21,109 @@ struct BoundIdentity {
 };
 
 // Implements a layer that gives its input's memory the shape `Out`.
-template <concepts::StaticShape Out>
+template <concepts::Shape Out>
 struct BoundView {
   using Output = Out;
   static constexpr Traits traits{.kind = Kind::view, .definition = {Computes::reshape}};
+
+  // A single dynamic extent follows from the number of elements. An output has several only after a
+  // `Permute` that moves nothing, which leaves them in the same order.
+  static void sizes(LayerSizes& layer) {
+    if (dynamic_axes<Out> > 1) return;
+    const SymInt size = layer.input_size();
+    const SymInt inferred = Out::is_dynamic ? floor_divide(size, static_size<Out>) : 1;
+    for (std::size_t axis = 0; axis < Out::extents.size(); ++axis) {
+      if (Out::extents[axis] == dynamic) layer.output[axis] = inferred;
+    }
+    layer.require_equal_products(size, inferred * static_size<Out>);
+  }
 };
 
-// Works out at compile time how elements move when axis i of the output is axis `Axes[i]` of the
-// input. The axes are those of one sample, counted from 0.
-template <concepts::StaticShape In, int... Axes>
+// A run is a group of adjacent axes of a `Permute`'s output that are adjacent, and in the same
+// order, in its input too. It moves as if it were one axis, with this extent and this stride in the
+// input.
+struct AxisRun {
+  Index extent = 1;
+  Index stride = 0;
+};
+
+// This holds the number of runs in one sample, ignoring axes of extent 1, and the innermost two.
+struct AxisRuns {
+  int count = 0;
+  AxisRun last{};
+  AxisRun before_last{};
+
+  // Returns whether the input is a stack of matrices with `last.extent` rows, and the output is the
+  // stack of their transposes. The backend has a fast kernel for that.
+  constexpr bool transposes() const {
+    return count <= 3 && before_last.stride == 1 && last.stride == before_last.extent;
+  }
+  // Returns the length of the contiguous pieces in which the elements move.
+  constexpr Index piece() const { return last.stride == 1 ? last.extent : 1; }
+};
+
+// Finds the runs when axis i of the output is axis `axes[i]` of a sample with these extents.
+constexpr AxisRuns find_runs(std::span<const Index> extents, std::span<const int> axes) {
+  AxisRuns found;
+  for (const int axis : axes) {
+    const AxisSlices lines = slices_along(extents, axis);
+    if (lines.length == 1) continue;
+    if (found.last.stride != lines.length * lines.inner) {
+      // The type is named here because nvcc would otherwise drop the designators.
+      found = AxisRuns{.count = found.count + 1, .before_last = found.last};
+    }
+    found.last = AxisRun{.extent = found.last.extent * lines.length, .stride = lines.inner};
+  }
+  return found;
+}
+
+// Works out how elements move when axis i of the output is axis `Axes[i]` of the input. The axes
+// are those of one sample, counted from 0. An object holds the extents of a batch of inputs.
+template <concepts::Shape In, int... Axes>
 struct AxisOrder {
   using Output = typename ShapeOfExtents<extent_of<In>(Axes)...>::type;
   static constexpr std::array<int, sizeof...(Axes)> axes{Axes...};
 
-  // A run is a group of adjacent output axes that are adjacent, and in the same order, in the input
-  // too. It moves as if it were one axis, with this extent and this stride in the input.
-  struct Run {
-    Index extent = 1;
-    Index stride = 0;
-  };
-  struct Runs {
-    int count = 0;
-    Run last{};
-    Run before_last{};
-  };
-
-  // Splits the output's axes into runs, ignoring axes of extent 1, and returns their number and the
-  // innermost two.
-  static constexpr Runs runs() {
-    Runs found;
-    for (const int axis : axes) {
-      const AxisSlices lines = slices_along<In>(axis);
-      if (lines.length == 1) continue;
-      if (found.last.stride != lines.length * lines.inner) {
-        // The type is named here because nvcc would otherwise drop the designators.
-        found = Runs{.count = found.count + 1, .before_last = found.last};
-      }
-      found.last = Run{.extent = found.last.extent * lines.length, .stride = lines.inner};
-    }
-    return found;
+  // The same axes form runs whatever the extents above 1 are, so 2 stands for a dynamic one.
+  static constexpr AxisRuns typical_runs() {
+    ExtentsOf<In> sample = In::extents;
+    for (Index& extent : sample) extent = extent == dynamic ? 2 : extent;
+    return find_runs(sample, axes);
   }
 
   // With one run or none, every element stays where it is.
-  static constexpr bool moves = runs().count > 1;
-  // `transposes` is true if the input is a stack of `rows` by `columns` matrices, and the output is
-  // the stack of their transposes. The backend has a fast kernel for that.
-  static constexpr Index rows = runs().last.extent;
-  static constexpr Index columns = runs().before_last.extent;
-  static constexpr bool transposes =
-      runs().count <= 3 && runs().before_last.stride == 1 && runs().last.stride == columns;
-  // The elements move in contiguous pieces of this length.
-  static constexpr Index piece = runs().last.stride == 1 ? runs().last.extent : 1;
+  static constexpr bool moves = typical_runs().count > 1;
+  static constexpr bool transposes = typical_runs().transposes();
+  // For a dynamic shape, this is only a typical length.
+  static constexpr Index piece = typical_runs().piece();
+
+  ExtentsOf<Batched<In>> extents;
 
   // Returns the index in a batch of inputs from which element i of a batch of outputs comes.
-  LAMINA_HOST_DEVICE static Index source(Index i) {
+  LAMINA_HOST_DEVICE Index source(Index i) const {
     // The arithmetic is unsigned, since that makes division by a constant cheaper.
     auto remainder = static_cast<std::size_t>(i);
-    std::size_t outer = In::size;
+    std::size_t outer = stride<-1>();
     const std::size_t sample = remainder - remainder % outer;
     std::size_t at = sample;
     remainder -= sample;
-    ((outer /= length<Axes>, at += remainder / outer * stride<Axes>, remainder %= outer), ...);
+    ((outer /= length<Axes>(), at += remainder / outer * stride<Axes>(), remainder %= outer), ...);
     return static_cast<Index>(at);
   }
 
+ private:
   template <int Axis>
-  static constexpr std::size_t length = to_size(slices_along<In>(Axis).length);
+  static constexpr Index declared = extent_of<In>(Axis);
+
+  // These two are constants wherever the extents are static.
   template <int Axis>
-  static constexpr std::size_t stride = to_size(slices_along<In>(Axis).inner);
+  LAMINA_HOST_DEVICE std::size_t length() const {
+    return to_size(declared<Axis> == dynamic ? extents[Axis + 1] : declared<Axis>);
+  }
+  template <int Axis>
+  LAMINA_HOST_DEVICE std::size_t stride() const {
+    return ((Axes > Axis ? length<Axes>() : 1) * ...);
+  }
 };
 
 // This kernel copies each contiguous piece from the input to the output or, for `Back`, from the
@@ -97,10 +133,12 @@ template <concepts::Scalar T, class Order, bool Back>
 struct MovePieces {
   T* to;
   const T* from;
+  Order order;
+  Index piece;
 
   LAMINA_HOST_DEVICE void operator()(Index row, auto columns) const {
-    const Index output = row * Order::piece;
-    const Index input = Order::source(output);
+    const Index output = row * (Order::Output::is_dynamic ? piece : Order::piece);
+    const Index input = order.source(output);
     columns.store(to + (Back ? input : output), columns.load(from + (Back ? output : input)));
   }
 };
@@ -115,24 +153,37 @@ struct BoundPermute {
                                  .permutation = Order::axes,
                                  .definition = {Computes::permute}};
 
+  static void sizes(LayerSizes& layer) {
+    for (std::size_t axis = 0; axis < Order::axes.size(); ++axis) {
+      layer.output[axis] = layer.input(0, Order::axes[axis]);
+    }
+  }
+
   static void forward(const auto& context) {
-    move<false>(context.queue(), context.input().data(), context.output());
+    const auto x = context.input();
+    move<false>(context.queue(), x.extents(), x.size(), x.data(), context.output().data());
   }
 
   static void backward(const auto& context) {
-    move<true>(context.queue(), context.output_gradient().data(), context.input_gradient());
+    const auto dx = context.input_gradient();
+    move<true>(context.queue(), dx.extents(), dx.size(), context.output_gradient().data(),
+               dx.data());
   }
 
-  template <bool Back, concepts::Shape S, concepts::Device D, concepts::Scalar T>
-  static void move(Queue<D> queue, const T* from, View<S, D, T> to) {
+  // `extents` and `size` are those of the batch of inputs.
+  template <bool Back, concepts::Device D, concepts::Scalar T>
+  static void move(Queue<D> queue, const ExtentsOf<Batched<Output>>& extents, Index size,
+                   const T* from, T* to) {
+    if (size == 0) return;
+    const AxisRuns runs = find_runs(std::span<const Index>{extents}.subspan(1), Order::axes);
     if constexpr (Order::transposes) {
-      constexpr Index rows = Back ? Order::columns : Order::rows;
-      constexpr Index columns = Back ? Order::rows : Order::columns;
-      MatrixKernels<D, T>::transpose(queue, from, to.data(), to.size() / (rows * columns), rows,
-                                     columns);
+      // If a dynamic extent of 1 leaves a single run, the matrices have one row or one column.
+      const Index rows = Back ? runs.before_last.extent : runs.last.extent;
+      const Index columns = Back ? runs.last.extent : runs.before_last.extent;
+      MatrixKernels<D, T>::transpose(queue, from, to, size / (rows * columns), rows, columns);
     } else {
-      for_each_cell<T>(queue, {.rows = to.size() / Order::piece, .columns = Order::piece},
-                       MovePieces<T, Order, Back>{to.data(), from});
+      for_each_cell<T>(queue, {.rows = size / runs.piece(), .columns = runs.piece()},
+                       MovePieces<T, Order, Back>{to, from, Order{extents}, runs.piece()});
     }
   }
 };
@@ -163,12 +214,12 @@ struct Flatten {
  private:
   friend detail::PartAccess;
 
-  template <concepts::StaticShape In>
+  template <concepts::Shape In>
   using Bound = detail::BoundView<Shape<In::size>>;
 };
 
 /// Gives each sample these extents, with its elements in the same row-major order. One extent may
-/// be -1, and is then inferred from the number of elements.
+/// be -1, and is then inferred from the number of elements. It is dynamic if the input is.
 template <Index... Extents>
 struct Reshape {
   static constexpr std::string_view name = "Reshape";
@@ -178,17 +229,27 @@ struct Reshape {
   static constexpr int unknowns = (0 + ... + (Extents == -1 ? 1 : 0));
   static constexpr Index known_size = (Index{1} * ... * (Extents > 0 ? Extents : 1));
 
-  template <concepts::StaticShape In>
+  // If the input has a dynamic extent, the model checks the rest when it is given a batch.
+  template <concepts::Shape In>
+  static constexpr bool can_hold() {
+    if (In::is_dynamic) return unknowns > 0 || known_size % detail::static_size<In> == 0;
+    return unknowns > 0 ? In::size % known_size == 0 : In::size == known_size;
+  }
+
+  template <concepts::Shape In>
+  static constexpr Index inferred = In::is_dynamic ? dynamic : In::size / known_size;
+
+  template <concepts::Shape In>
   static constexpr auto requirements() {
     return LAMINA_NEEDS(((Extents > 0 || Extents == -1) && ...) && unknowns <= 1,
                         "Reshape needs positive extents, but for one that may be -1") &&
-           LAMINA_NEEDS(unknowns > 0 ? In::size % known_size == 0 : In::size == known_size,
+           LAMINA_NEEDS(can_hold<In>(),
                         "Reshape needs extents that hold as many elements as one sample has");
   }
 
-  template <concepts::StaticShape In>
+  template <concepts::Shape In>
   using Bound = detail::BoundView<
-      typename detail::ShapeOfExtents<(Extents > 0 ? Extents : In::size / known_size)...>::type>;
+      typename detail::ShapeOfExtents<(Extents > 0 ? Extents : inferred<In>)...>::type>;
 };
 
 /// Reorders a sample's axes. They are counted as in PyTorch, but the batch's axis 0 is left out of
@@ -212,13 +273,13 @@ struct Permute {
     return true;
   }
 
-  template <concepts::StaticShape In>
+  template <concepts::Shape In>
   static constexpr auto requirements() {
     return LAMINA_NEEDS(In::rank == rank && names_each_axis(),
                         "Permute needs each axis of a sample once, counted from 1");
   }
 
-  template <concepts::StaticShape In>
+  template <concepts::Shape In>
   using Bound = detail::BoundAxisOrder<detail::AxisOrder<In, sample_axis(Axes)...>>;
 };
 

@@ -54,6 +54,13 @@ struct LayerSizes : LayerCounts {
     fail(name, " needs extents that agree, but got ", words(a), " and ", words(b));
   }
 
+  // Does the same for two numbers of elements. These may be products such as height * width, which
+  // cannot be solved for one extent. They then remain different sizes, and are only checked.
+  LAMINA_LAZY void require_equal_products(const SymInt& a, const SymInt& b) const {
+    if (!(a - b).has_symbols()) return require_equal(a, b);
+    if (!agree(a, b, name)) symbols_of(a, b)->require_at_least(a, b, name, "");
+  }
+
   // Makes the model refuse a batch for which a size is too small. `what` is a phrase such as "a
   // padded height". Throws if the size always is.
   LAMINA_LAZY void require_at_least(const SymInt& size, const SymInt& least,

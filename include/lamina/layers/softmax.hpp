@@ -11,13 +11,13 @@ namespace lamina::inline LAMINA_ISA::detail {
 
 // Implements both layers for the input shape `In`, where `Axis` is counted from 0 within a sample.
 // The backward pass needs only the output.
-template <concepts::StaticShape In, int Axis, bool Log>
+template <concepts::Shape In, int Axis, bool Log>
 struct BoundSoftmax {
   using Output = In;
 
   static constexpr Traits traits{
       .keeps_input = false,
-      .flops = 3 * In::size,
+      .flops = 3 * static_size<In>,
       .definition = {.computes = Log ? Computes::log_softmax : Computes::softmax, .axis = Axis}};
   // A sequence can be fed one time step at a time, unless the softmax is over time.
   static constexpr bool streams = Axis > 0;
@@ -30,9 +30,9 @@ struct BoundSoftmax {
     const auto* x = context.input().data();
     auto* y = context.output().data();
     if constexpr (Log) {
-      Kernel<Context>::log_forward(context.queue(), lines(context.batch_size()), x, y);
+      Kernel<Context>::log_forward(context.queue(), lines(context), x, y);
     } else {
-      Kernel<Context>::forward(context.queue(), lines(context.batch_size()), x, y);
+      Kernel<Context>::forward(context.queue(), lines(context), x, y);
     }
   }
 
@@ -43,17 +43,15 @@ struct BoundSoftmax {
     auto* dx = context.input_gradient().data();
     if (dx == nullptr) return;
     if constexpr (Log) {
-      Kernel<Context>::log_backward(context.queue(), lines(context.batch_size()), y, dy, dx);
+      Kernel<Context>::log_backward(context.queue(), lines(context), y, dy, dx);
     } else {
-      Kernel<Context>::backward(context.queue(), lines(context.batch_size()), y, dy, dx);
+      Kernel<Context>::backward(context.queue(), lines(context), y, dy, dx);
     }
   }
 
   // Describes a batch as [outer][length][inner], where the softmax is over the middle axis.
-  static AxisSlices lines(Index batch) {
-    AxisSlices all = slices_along<In>(Axis);
-    all.outer *= batch;
-    return all;
+  static AxisSlices lines(const auto& context) {
+    return slices_along(context.output().extents(), Axis + 1);
   }
 };
 
@@ -86,14 +84,14 @@ struct Softmax {
   using Spelling = Softmax;
   using Settings = detail::SoftmaxOptions<Options...>;
 
-  template <concepts::StaticShape In>
+  template <concepts::Shape In>
   static constexpr auto requirements() {
     return LAMINA_NEEDS(Settings::options_known, "Softmax takes no option but Dim, once") &&
            LAMINA_NEEDS(Settings::has_axis(In::rank),
                         "Softmax needs a Dim that its input has, other than the batch's Dim<0>");
   }
 
-  template <concepts::StaticShape In>
+  template <concepts::Shape In>
   using Bound = detail::BoundSoftmax<In, Settings::axis(In::rank), false>;
 };
 
@@ -108,14 +106,14 @@ struct LogSoftmax {
   using Spelling = LogSoftmax;
   using Settings = detail::SoftmaxOptions<Options...>;
 
-  template <concepts::StaticShape In>
+  template <concepts::Shape In>
   static constexpr auto requirements() {
     return LAMINA_NEEDS(Settings::options_known, "LogSoftmax takes no option but Dim, once") &&
            LAMINA_NEEDS(Settings::has_axis(In::rank),
                         "LogSoftmax needs a Dim that its input has, other than the batch's Dim<0>");
   }
 
-  template <concepts::StaticShape In>
+  template <concepts::Shape In>
   using Bound = detail::BoundSoftmax<In, Settings::axis(In::rank), true>;
 };
 

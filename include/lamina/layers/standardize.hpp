@@ -58,10 +58,9 @@ struct ReportIfUnmeasured {
 };
 
 // Implements `Standardize` for the input shape `In`, whose features are along `Axis`.
-template <concepts::StaticShape In, int Axis>
+template <concepts::Shape In, int Axis>
 struct BoundStandardize {
-  static constexpr Index features = slices_along<In>(Axis).length;
-  static constexpr Index run_length = slices_along<In>(Axis).inner;
+  static constexpr Index features = extent_of<In>(Axis);
 
   using Output = In;
 
@@ -73,8 +72,7 @@ struct BoundStandardize {
                                  .keeps_output = false,
                                  .in_place = true,
                                  .reports = true,
-                                 .flops = 2 * In::size,
-                                 .standardized_run = run_length,
+                                 .flops = 2 * static_size<In>,
                                  .definition = {.computes = Computes::standardize, .axis = Axis}};
   // A sequence can be fed one time step at a time, unless the features are along the time axis.
   static constexpr bool streams = Axis > 0;
@@ -96,6 +94,8 @@ struct BoundStandardize {
   static void apply(const Context& context, const auto& to, const typename Context::Scalar* from,
                     const typename Context::Scalar* mean) {
     using T = typename Context::Scalar;
+    if (to.size() == 0) return;
+    const Index run_length = slices_along(to.extents(), Axis + 1).inner;
     const ShiftAndDivide<T> functor{to.data(), from,      mean, context.buffer(1).data(),
                                     features,  run_length};
     for_each_cell<T>(context.queue(),
@@ -129,16 +129,18 @@ struct Standardize {
     return chosen < 0 ? rank + chosen : chosen - 1;
   }
 
-  template <concepts::StaticShape In>
+  template <concepts::Shape In>
   static constexpr auto requirements() {
     return LAMINA_NEEDS(Given::only({dim}), "Standardize takes no option but Dim, once") &&
            LAMINA_NEEDS(In::rank > 0, "Standardize needs an input with one axis or more") &&
            LAMINA_NEEDS(
                axis(In::rank) >= 0 && axis(In::rank) < In::rank,
-               "Standardize needs a Dim that its input has, other than the batch's Dim<0>");
+               "Standardize needs a Dim that its input has, other than the batch's Dim<0>") &&
+           LAMINA_NEEDS(detail::extent_of<In>(axis(In::rank)) != dynamic,
+                        "Standardize needs a static extent on Dim, since that sizes its buffers");
   }
 
-  template <concepts::StaticShape In>
+  template <concepts::Shape In>
   using Bound = detail::BoundStandardize<In, axis(In::rank)>;
 };
 

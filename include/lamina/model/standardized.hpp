@@ -20,7 +20,19 @@ inline constexpr bool has_standardize =
     parameters_in<typename M::Network, InputValuesOf<typename M::Input, typename M::Scalar>>()
         .standardizes;
 
-inline bool is_standardize(const OpNode& node) { return node.layer->traits.standardized_run > 0; }
+inline bool is_standardize(const OpNode& node) {
+  return node.layer->traits.definition.computes == Computes::standardize;
+}
+
+// Returns how many consecutive elements of a Standardize layer's input belong to one feature.
+LAMINA_LAZY SymInt standardized_run(const OpNode& node) {
+  SymInt run = 1;
+  const std::size_t features = to_size(node.layer->traits.definition.axis);
+  for (std::size_t axis = features + 1; axis < node.type.shape.size(); ++axis) {
+    run = run * node.type.extent(axis);
+  }
+  return run;
+}
 
 // Returns whether a `Standardize` node still has its initial deviations, which are all zero.
 template <concepts::Device D, ModelScalar T>

@@ -17,16 +17,16 @@ namespace lamina::inline LAMINA_ISA::detail {
 // Accumulates the statistics by Welford's method in double, so a large mean costs no accuracy.
 class FeatureMoments {
  public:
-  // In a sample, each feature has `run` consecutive elements, such as the pixels of a channel.
-  FeatureMoments(std::size_t features, std::size_t run)
-      : run_(run), counts_(features), means_(features), squares_(features) {}
+  explicit FeatureMoments(std::size_t features)
+      : counts_(features), means_(features), squares_(features) {}
 
-  // Adds whole samples. Values that are not finite are skipped, since masked padding may hold them.
+  // Adds whole samples, in which each feature has `run` consecutive elements, such as the pixels of
+  // a channel. Values that are not finite are skipped, since masked padding may hold them.
   template <concepts::Scalar T>
-  void add(std::span<const T> values) {
-    for (std::size_t first = 0; first < values.size(); first += run_) {
-      const std::size_t i = first / run_ % means_.size();
-      for (const T value : values.subspan(first, run_)) {
+  void add(std::span<const T> values, std::size_t run) {
+    for (std::size_t first = 0; first < values.size(); first += run) {
+      const std::size_t i = first / run % means_.size();
+      for (const T value : values.subspan(first, run)) {
         if (!std::isfinite(value)) continue;
         const double change = value - means_[i];
         means_[i] += change / ++counts_[i];
@@ -64,7 +64,6 @@ class FeatureMoments {
   }
 
  private:
-  std::size_t run_;
   std::vector<double> counts_;
   std::vector<double> means_;
   // These are the sums of squared differences from the mean.

@@ -63,6 +63,7 @@ void add_inputs_of(const OpNode& node, const ModelCore<D, T>& model, const DataS
   if (type.rows != SymInt::batch()) {
     graph.nodes[node.sources[0] - graph.inputs.size()].type.size = size;
   }
+  const SymInt run = standardized_run(node);
   Index largest = size;
   for (const ValueType& input : graph.inputs) largest = (std::max)(largest, input.size.at(1));
   const Index batch_size = std::clamp((Index{1} << 20) / largest, Index{1}, Index{256});
@@ -81,7 +82,7 @@ void add_inputs_of(const OpNode& node, const ModelCore<D, T>& model, const DataS
     infer<Cpu>(graph, plan, model.state, Queue<D>::current(),
                InferenceBatch{count, row_addresses(batch.inputs, 0, input_addresses), outputs,
                               indices, model.seed, first});
-    moments.add<T>(values);
+    moments.add<T>(values, to_size(run.at(count)));
   }
 }
 
@@ -95,8 +96,7 @@ void measure_statistics(ModelCore<D, T>& model, const DataSource& data, Link<D>&
   for (const std::size_t layer : layers) {
     const OpNode& node = model.graph().producer_of(layer);
     if (!is_standardize(node) || !is_unmeasured(model, node)) continue;
-    FeatureMoments moments{to_size(node.slices[0].size),
-                           to_size(node.layer->traits.standardized_run)};
+    FeatureMoments moments{to_size(node.slices[0].size)};
     FirstError first_error;
     first_error.try_run([&] {
       add_inputs_of(node, model, data, share_of(data.size(), link.rank(), link.size()), moments);

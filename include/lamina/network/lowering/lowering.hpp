@@ -195,7 +195,8 @@ struct ParameterCounter {
   constexpr std::size_t add(std::span<const std::size_t> /*sources*/) {
     const auto parameters = parameters_of<BoundLayer<L, In...>>();
     if (shared_from_depth == 0) total += count_trained(parameters.subspan(shares_first ? 1 : 0));
-    if (traits_of<BoundLayer<L, In...>>().standardized_run > 0) standardizes = true;
+    const Computes computes = traits_of<BoundLayer<L, In...>>().definition.computes;
+    if (computes == Computes::standardize) standardizes = true;
     for (const Parameter& parameter : parameters) {
       for (const Index extent : parameter.shape.values()) {
         shape_hash = (shape_hash + static_cast<std::uint64_t>(extent)) * 0x9E3779B97F4A7C15U;

@@ -100,7 +100,7 @@ LAMINA_LAZY Term write_out_layer(const LayerTerms& layer) {
     case Computes::embedding:
       return write_out_embedding(layer);
     case Computes::position_embedding:
-      return x + layer.tensor(0);
+      return write_out_position_embedding(layer);
     case Computes::attention:
     case Computes::causal_attention:
       return write_out_attention(layer);

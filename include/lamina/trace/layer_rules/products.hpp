@@ -31,6 +31,14 @@ LAMINA_LAZY Term write_out_embedding(const LayerTerms& layer) {
   return reshape(where(is_padding, detach(rows), rows), layer.output().extents());
 }
 
+// The rows are chosen by `positions`, which a Generator shifts to those of the new steps.
+LAMINA_LAZY Term write_out_position_embedding(const LayerTerms& layer) {
+  const Term x = layer.input();
+  const Term table = layer.tensor(0);
+  if (x.extent(1) == table.extent(0)) return x + table;
+  return x + index_select(table, 0, positions(*x.graph, {x.extent(1)}, 0));
+}
+
 // Returns the softmax over the keys of `scores`, which are (batch, head, query, key). A query that
 // can see no key gets weights of zero.
 LAMINA_LAZY Term attention_weights(const LayerTerms& layer, Term scores) {
