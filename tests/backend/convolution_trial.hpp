@@ -13,11 +13,17 @@ using namespace harness;
 template <concepts::Scalar T>
 struct Kernel {
   Geometry g;
-  std::size_t (*workspace)(Queue<Tested>, Index batch, bool training);
+  std::size_t (*workspace_at)(Queue<Tested>, Index batch, bool training, InputSize size);
   void (*forward)(Queue<Tested>, const ConvolutionOperands<T>&);
   void (*backward)(Queue<Tested>, const ConvolutionOperands<T>&);
   Index (*prepare)(Queue<Tested>, const T* weight, T* to) = nullptr;
   bool mixes_pixels = false;  // so that each result rounds as its neighbours do
+  // If the size is dynamic, `g` has the actual size, and the workspace is measured for this one.
+  InputSize largest{};
+
+  std::size_t workspace(Queue<Tested> queue, Index batch, bool training) const {
+    return workspace_at(queue, batch, training, largest);
+  }
 };
 
 // The convolution that layers get.
@@ -111,6 +117,7 @@ class Trial {
       y_ = Buffer<T>(y.size());
       Scratch scratch{threads, kernel_.workspace(queue_with(threads), capacity, false)};
       kernel_.forward(scratch.queue(), {.batch = batch_,
+                                        .size = {g_.y.in, g_.x.in},
                                         .activation = activation_,
                                         .x = x_.data(),
                                         .weight = weight_.data(),
@@ -130,6 +137,7 @@ class Trial {
     const bool needs_weight = prepared.size() == 0 || kernel_.mixes_pixels;
     Scratch scratch{1, kernel_.workspace(queue_with(1), 1, false)};
     kernel_.forward(scratch.queue(), {.batch = 1,
+                                      .size = {g_.y.in, g_.x.in},
                                       .activation = activation_,
                                       .x = x_.data(),
                                       .weight = needs_weight ? weight_.data() : nullptr,
@@ -177,6 +185,7 @@ class Trial {
       Buffer<T> bias = bias_;
       Scratch scratch{threads, kernel_.workspace(queue_with(threads), capacity, true)};
       kernel_.backward(scratch.queue(), {.batch = batch_,
+                                         .size = {g_.y.in, g_.x.in},
                                          .activation = activation_,
                                          .x = wanted_.dweight ? x_.data() : nullptr,
                                          .weight = wanted_.dx ? weight_.data() : nullptr,

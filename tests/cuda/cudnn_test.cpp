@@ -65,6 +65,18 @@ TEMPLATE_TEST_CASE("cuDNN is left out of the passes that read a misaligned input
   if constexpr (std::same_as<TestType, float>) REQUIRE(started.counts() == Counts{0, 1, 0});
 }
 
+constexpr Geometry any_size{
+    .y = {dynamic, 3, 2, 1}, .x = {dynamic, 2, 1, 0}, .in_channels = 3, .out_channels = 5};
+
+TEST_CASE("cuDNN takes an image whose size is dynamic, in a larger one's workspace", "[cudnn]") {
+  const Trial trial{.batch = 11, .room = InputSize{12, 13}};
+  const Started started;
+  CHECK(trial.error<float, awkward, Convolution<Cuda, float, any_size>>() < rounding<float>);
+  CHECK(started.counts() == Counts{1, 1, 1});
+  using Chunked = CudnnConvolution<float, any_size, 4 * awkward.in_size()>;
+  CHECK(trial.error<float, awkward, Chunked>() < rounding<float>);
+}
+
 TEST_CASE("A lower precision rounds cuDNN's floats no further than TF32", "[cudnn]") {
   const Trial trial{.precision = GENERATE(Precision::tf32, Precision::bf16)};
   CHECK(trial.error<double>() < rounding<double>);

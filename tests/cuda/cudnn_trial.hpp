@@ -5,6 +5,7 @@
 #include <array>
 #include <cmath>
 #include <cstddef>
+#include <optional>
 
 #include "backend/harness.hpp"
 #include "lamina/lamina.hpp"
@@ -53,9 +54,12 @@ struct Trial {
   Index batch = 2;
   Precision precision = Precision::full;
   Index skipped = 0;  // elements before the input
+  // A dynamic convolution may get the workspace of a larger image.
+  std::optional<InputSize> room{};
 
   template <class Way, concepts::Scalar T, Geometry G>
   Results<T> run() const {
+    const InputSize size{G.y.in, G.x.in};
     Dice dice{1};
     const auto x = dice.buffer<T>(skipped + batch * G.in_size());
     const auto weight = dice.buffer<T>(G.depth() * G.out_channels, -0.25, 0.25);
@@ -63,10 +67,12 @@ struct Trial {
     const auto dy = dice.buffer<T>(batch * G.out_size());
     Results<T> results{harness::Buffer<T>(dy.size()), harness::Buffer<T>(batch * G.in_size()),
                        weight, bias};
-    Scratch scratch{1, Way::workspace({.precision = precision}, batch, true)};
+    Scratch scratch{1,
+                    Way::workspace({.precision = precision}, batch, true, room.value_or(size))};
     Queue<Cuda> queue = scratch.queue();
     queue.precision = precision;
     const ConvolutionOperands<T> operands{.batch = batch,
+                                          .size = size,
                                           .activation = Activation::tanh,
                                           .x = x.data() + skipped,
                                           .weight = weight.data(),

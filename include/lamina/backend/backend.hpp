@@ -3,7 +3,7 @@
 // attention, are included through their own NAME_kernels.hpp.
 #pragma once
 
-#include "lamina/backend/cpu/conv/convolution.hpp"
+#include "lamina/backend/cpu/conv/dynamic_convolution.hpp"
 #include "lamina/backend/cpu/elementwise.hpp"
 #include "lamina/backend/cpu/gemm/matrix_kernels.hpp"
 #include "lamina/backend/cpu/masking.hpp"

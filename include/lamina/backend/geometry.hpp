@@ -1,7 +1,12 @@
 // Provides the index arithmetic of convolutions and pooling: which inputs each sliding window
 // covers, and which windows cover each input. Both devices use it, at compile time and inside
 // kernels.
+//
+// A layer's geometry may have a `dynamic` height or width. Functions that depend on the image's
+// size then apply only to the geometry that `at` returns for an actual size.
 #pragma once
+
+#include <cstdint>
 
 #include "lamina/core/platform/compiler.hpp"
 #include "lamina/core/shape.hpp"
@@ -12,7 +17,7 @@ namespace lamina::inline LAMINA_ISA::detail {
 // output, `input` is an index in the unpadded input, and a filter position is an index in the
 // kernel.
 struct WindowAxis {
-  // `in` is the extent of the input, without padding.
+  // `in` is the extent of the input, without padding. It may be `dynamic`.
   Index in = 1;
   Index kernel = 1;
   Index stride = 1;
@@ -24,6 +29,9 @@ struct WindowAxis {
   // If `adaptive` is positive, it is the number of windows of an adaptive pool, whose sizes are
   // chosen to cover the input.
   Index adaptive = 0;
+  // A dynamic axis cannot state its `windows`. It states instead how far the last window may reach
+  // beyond the padded input, or if this is negative, how far before that it must end.
+  Index overhang = 0;
 
   // Returns the extent of the dilated kernel.
   LAMINA_HOST_DEVICE constexpr Index span() const { return dilation * (kernel - 1) + 1; }
@@ -51,6 +59,28 @@ struct WindowAxis {
     if (span() > padded() || count != out()) result.windows = count;
     return result;
   }
+
+  // Returns a dynamic axis with this extent of its input. A static axis is returned as it is.
+  constexpr WindowAxis at(Index extent) const {
+    if (in != dynamic) return *this;
+    WindowAxis result = *this;
+    result.in = extent;
+    result.overhang = 0;
+    if (overhang == 0) return result;
+    return result.with_windows((extent - least_input()) / stride + 1);
+  }
+
+  // Returns the shortest input that has a window, which is zero or less if the padding alone has
+  // one. Each further `stride` inputs add a window.
+  constexpr Index least_input() const { return span() - 2 * padding - overhang; }
+
+  // Returns whether each input is a window by itself.
+  constexpr bool is_pointwise() const {
+    return kernel == 1 && stride == 1 && padding == 0 && windows == 0 && overhang == 0;
+  }
+
+  // Returns whether a dilation leaves gaps between the inputs that the windows read.
+  constexpr bool skips_inputs() const { return padded() == in && out() < dilation; }
 
   // The filter positions that can fall on a given input start at the one returned here, and are
   // `filter_position_step()` apart. Some may belong to windows beyond the ends of the output, which
@@ -98,6 +128,12 @@ struct WindowAxis {
   }
 };
 
+// The actual size of the input of a convolution or a pool.
+struct InputSize {
+  Index height = 0;
+  Index width = 0;
+};
+
 // The shape of a convolution or a pool, for one sample. Images are stored channels-last.
 struct Geometry {
   WindowAxis y;
@@ -107,6 +143,20 @@ struct Geometry {
   // The channels are divided into this many groups, and a filter reads only its own group's inputs.
   Index groups = 1;
 
+  // Returns the extents of the output, either of which may be `dynamic`.
+  constexpr Index out_height() const {
+    return y.in == dynamic && y.adaptive == 0 ? dynamic : y.out();
+  }
+  constexpr Index out_width() const {
+    return x.in == dynamic && x.adaptive == 0 ? dynamic : x.out();
+  }
+
+  constexpr bool is_dynamic() const { return y.in == dynamic || x.in == dynamic; }
+  // Returns the geometry for an image of this size, of which only the dynamic extents are read.
+  constexpr Geometry at(InputSize size) const {
+    return {y.at(size.height), x.at(size.width), in_channels, out_channels, groups};
+  }
+
   LAMINA_HOST_DEVICE constexpr Index in_size() const { return y.in * x.in * in_channels; }
   LAMINA_HOST_DEVICE constexpr Index out_size() const { return y.out() * x.out() * out_channels; }
   LAMINA_HOST_DEVICE constexpr Index group_inputs() const { return in_channels / groups; }
@@ -115,6 +165,46 @@ struct Geometry {
   LAMINA_HOST_DEVICE constexpr Index depth() const { return y.kernel * x.kernel * group_inputs(); }
   // Returns whether there are several input channels and each filter reads only one of them.
   constexpr bool depthwise() const { return groups > 1 && groups == in_channels; }
+};
+
+// A positive number by which a kernel divides its indices. If it is `Known`, the compiler replaces
+// the division with a multiplication and a shift. If `Known` is `dynamic`, the constructor does so.
+template <Index Known>
+struct Divisor {
+  constexpr explicit Divisor(Index /*value*/) {}
+
+  LAMINA_HOST_DEVICE static constexpr Index value() { return Known; }
+  LAMINA_HOST_DEVICE static constexpr Index quotient(Index index) { return index / Known; }
+  LAMINA_HOST_DEVICE static constexpr Index remainder(Index index) { return index % Known; }
+};
+
+template <>
+class Divisor<dynamic> {
+ public:
+  constexpr explicit Divisor(Index value) : value_(value) {
+    if (value >= limit) return;
+    while (Index{1} << (shift_ - bits) < value) ++shift_;
+    factor_ = ((std::uint64_t{1} << shift_) - 1) / static_cast<std::uint64_t>(value) + 1;
+  }
+
+  LAMINA_HOST_DEVICE constexpr Index value() const { return value_; }
+  // The index must not be negative.
+  LAMINA_HOST_DEVICE constexpr Index quotient(Index index) const {
+    if (index >= limit) return index / value_;
+    return static_cast<Index>(static_cast<std::uint64_t>(index) * factor_ >> shift_);
+  }
+  LAMINA_HOST_DEVICE constexpr Index remainder(Index index) const {
+    return index - quotient(index) * value_;
+  }
+
+ private:
+  // The product is exact, and fits in 64 bits, for indices below this limit.
+  static constexpr unsigned bits = 31;
+  static constexpr Index limit = Index{1} << bits;
+
+  Index value_;
+  std::uint64_t factor_ = 0;
+  unsigned shift_ = bits;
 };
 
 }  // namespace lamina::inline LAMINA_ISA::detail

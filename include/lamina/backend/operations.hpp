@@ -103,6 +103,8 @@ class PackedMatrix {
 template <concepts::Scalar T>
 struct ConvolutionOperands {
   Index batch = 0;
+  // This is the size of x. Only the extents that are dynamic in the geometry are read.
+  InputSize size{};
   Activation activation = Activation::none;
   const T* x = nullptr;
   const T* weight = nullptr;
@@ -122,7 +124,8 @@ struct ConvolutionOperands {
 };
 
 // Each device specialises this with forward(queue, operands), backward(queue, operands) and
-// workspace(queue, batch, training).
+// workspace(queue, batch, training, size). The workspace is also enough for any smaller batch and,
+// if the geometry is dynamic, for any smaller image.
 template <concepts::Device D, concepts::Scalar T, Geometry G>
 struct Convolution;
 

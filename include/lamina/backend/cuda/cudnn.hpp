@@ -225,6 +225,9 @@ std::optional<Algorithm<Pass>> choose(const Context& c, std::size_t max_workspac
   return std::nullopt;
 }
 
+// Dynamic sizes make new problems without end, so a pass's cache is emptied when it has this many.
+inline constexpr std::size_t most_cached_choices = 4096;
+
 // Returns the algorithm for a problem. The choice is cached, so cuDNN is asked only the first time.
 template <class Pass>
 std::optional<Algorithm<Pass>> algorithm_for(const Problem& problem) {
@@ -234,6 +237,7 @@ std::optional<Algorithm<Pass>> algorithm_for(const Problem& problem) {
     return known->second;
   const auto chosen =
       choose<Pass>(Context::describing(runtime, problem), problem.max_workspace_bytes);
+  if (choices->size() >= most_cached_choices) choices->clear();
   choices->emplace(problem.key(), chosen);
   return chosen;
 }

@@ -14,6 +14,7 @@ namespace lamina::inline LAMINA_ISA::detail::cuda {
 template <concepts::Scalar T, Geometry G>
 struct DirectOutput {
   ConvolutionOperands<T> op;
+  PixelMap<G> map;
 
   LAMINA_DEVICE void operator()(Index i) const {
     constexpr Geometry g = G;
@@ -21,7 +22,7 @@ struct DirectOutput {
     const Index filter = i % g.out_channels;
     T sum = 0;
     for (Index filter_position = 0; filter_position < g.y.kernel * g.x.kernel; ++filter_position) {
-      const Index pixel = pixel_under<G>(i / g.out_channels, filter_position);
+      const Index pixel = map.pixel_under(i / g.out_channels, filter_position);
       if (pixel < 0) continue;
       const T* x = op.x + pixel * g.in_channels + filter / g.group_outputs() * inputs;
       const T* weight = op.weight + filter_position * inputs * g.out_channels + filter;
@@ -35,6 +36,7 @@ struct DirectOutput {
 template <concepts::Scalar T, Geometry G>
 struct DirectInputGradient {
   ConvolutionOperands<T> op;
+  PixelMap<G> map;
 
   LAMINA_DEVICE void operator()(Index i) const {
     constexpr Geometry g = G;
@@ -44,7 +46,7 @@ struct DirectInputGradient {
     const Index channel = i % g.in_channels;
     const Index first_filter = channel / inputs * outputs;
     T sum = 0;
-    for_each_window_over<G>(i / g.in_channels, [&](Index pixel, Index filter_position) {
+    map.for_each_window_over(i / g.in_channels, [&](Index pixel, Index filter_position) {
       const T* dz = op.dy + pixel * filters + first_filter;
       const T* weight =
           op.weight + (filter_position * inputs + channel % inputs) * filters + first_filter;
@@ -60,13 +62,14 @@ struct DirectInputGradient {
 template <concepts::Scalar T, Geometry G>
 struct DirectWeightGradient : Summing<double> {
   ConvolutionOperands<T> op;
+  PixelMap<G> map;
 
   LAMINA_DEVICE double take(ElementIndex element) const {
     constexpr Geometry g = G;
     constexpr Index inputs = g.group_inputs();
     const Index filter = element.slice % g.out_channels;
     const Index row = element.slice / g.out_channels;
-    const Index pixel = pixel_under<G>(element.position, row / inputs);
+    const Index pixel = map.pixel_under(element.position, row / inputs);
     if (pixel < 0) return 0;
     const Index channel = filter / g.group_outputs() * inputs + row % inputs;
     return op.x[pixel * g.in_channels + channel] *
@@ -79,29 +82,34 @@ struct DirectWeightGradient : Summing<double> {
 
 template <concepts::Scalar T, Geometry G>
 struct DirectConvolution {
-  static std::size_t workspace(Queue<Cuda> queue, Index batch, bool training) {
-    if (training) queue.workspace.take<T>(batch * G.out_size());
+  static std::size_t workspace(Queue<Cuda> queue, Index batch, bool training, InputSize size = {}) {
+    if (training) queue.workspace.take<T>(batch * G.at(size).out_size());
     return queue.workspace.used();
   }
 
   static void forward(Queue<Cuda> /*queue*/, const ConvolutionOperands<T>& op) {
-    for_each_index(op.batch * G.out_size(), DirectOutput<T, G>{op});
+    const Geometry g = G.at(op.size);
+    for_each_index(op.batch * g.out_size(), DirectOutput<T, G>{op, PixelMap<G>{g}});
   }
 
   static void backward(Queue<Cuda> queue, const ConvolutionOperands<T>& given) {
     if (!given.wants_gradients()) return;
     ConvolutionOperands<T> op = given;
-    const Index pixels = op.batch * G.y.out() * G.x.out();
+    const Geometry g = G.at(op.size);
+    const PixelMap<G> map{g};
+    const Index pixels = op.batch * g.y.out() * g.x.out();
     if (op.activation != Activation::none) {
-      T* dz = queue.workspace.take<T>(op.batch * G.out_size());
-      for_each(queue, op.batch * G.out_size(), ActivationGradient{op.activation}, dz,
+      T* dz = queue.workspace.take<T>(op.batch * g.out_size());
+      for_each(queue, op.batch * g.out_size(), ActivationGradient{op.activation}, dz,
                static_cast<const T*>(op.y), op.dy);
       op.dy = dz;
     }
-    if (op.dx != nullptr) for_each_index(op.batch * G.in_size(), DirectInputGradient<T, G>{op});
+    if (op.dx != nullptr) {
+      for_each_index(op.batch * g.in_size(), DirectInputGradient<T, G>{op, map});
+    }
     if (op.dweight != nullptr) {
       reduce_slices({.length = pixels, .inner = G.depth() * G.out_channels},
-                    DirectWeightGradient<T, G>{{}, op});
+                    DirectWeightGradient<T, G>{{}, op, map});
     }
     if (op.dbias != nullptr) add_rows<Cuda, T>(queue, {op.dy, pixels, G.out_channels}, op.dbias);
   }

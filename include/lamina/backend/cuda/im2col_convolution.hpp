@@ -18,12 +18,13 @@ struct Im2col {
   const T* x;
   T* windows;
   Index first_pixel;
+  PixelMap<G> map;
 
   LAMINA_DEVICE void operator()(Index i) const {
     constexpr Geometry g = G;
     const Index column = i % (g.groups * g.depth());
-    const Index pixel = pixel_under<G>(first_pixel + i / (g.groups * g.depth()),
-                                       column % g.depth() / g.group_inputs());
+    const Index pixel = map.pixel_under(first_pixel + i / (g.groups * g.depth()),
+                                        column % g.depth() / g.group_inputs());
     const Index channel = column / g.depth() * g.group_inputs() + column % g.group_inputs();
     windows[i] = pixel < 0 ? T(0) : x[pixel * g.in_channels + channel];
   }
@@ -37,6 +38,7 @@ struct Col2im {
   T* dx;
   Range pixels;
   Index first_input;
+  PixelMap<G> map;
 
   LAMINA_DEVICE void operator()(Index offset) const {
     constexpr Geometry g = G;
@@ -45,7 +47,7 @@ struct Col2im {
     constexpr Index window_size = g.groups * g.depth();
     const T* first = windows + i % g.in_channels / inputs * g.depth() + i % inputs;
     T sum = 0;
-    for_each_window_over<G>(i / g.in_channels, [&](Index pixel, Index filter_position) {
+    map.for_each_window_over(i / g.in_channels, [&](Index pixel, Index filter_position) {
       if (pixel < pixels.begin || pixel >= pixels.end) return;
       sum += first[(pixel - pixels.begin) * window_size + filter_position * inputs];
     });
@@ -66,15 +68,16 @@ void finish_input_gradient(const Geometry& g, const ConvolutionOperands<T>& op) 
 template <concepts::Scalar T, Geometry G, std::size_t Budget = std::size_t{128} << 20U>
 class Im2colConvolution {
  public:
-  static std::size_t workspace(Queue<Cuda> queue, Index batch, bool training) {
-    const Scratch scratch{queue, batch, training};
+  static std::size_t workspace(Queue<Cuda> queue, Index batch, bool training, InputSize size = {}) {
+    const Scratch scratch{queue, G.at(size), batch, training};
     return queue.workspace.used();
   }
 
   static void forward(Queue<Cuda> queue, const ConvolutionOperands<T>& op) {
-    const Scratch scratch{queue, op.batch, false};
-    for_each_chunk(op.batch, [&](Range pixels) {
-      const Matrix<const T> windows = im2col(op.x, pixels, scratch.windows);
+    const Geometry g = G.at(op.size);
+    const Scratch scratch{queue, g, op.batch, false};
+    for_each_chunk(op.batch * sample_pixels(g), [&](Range pixels) {
+      const Matrix<const T> windows = im2col(g, op.x, pixels, scratch.windows);
       for (Index i = 0; i < G.groups; ++i) {
         const T* bias = op.bias == nullptr ? nullptr : op.bias + i * G.group_outputs();
         gemm<Cuda, T>(queue, group(windows, i), group(weights(op.weight), i),
@@ -87,11 +90,12 @@ class Im2colConvolution {
   // = dz weight^T, and then adds dwindows to dx.
   static void backward(Queue<Cuda> queue, const ConvolutionOperands<T>& op) {
     if (!op.wants_gradients()) return;
-    const Scratch scratch{queue, op.batch, true};
+    const Geometry g = G.at(op.size);
+    const Scratch scratch{queue, g, op.batch, true};
     if (op.dx != nullptr && !pointwise) {
-      Memory<Cuda>::zero(op.dx, sizeof(T) * to_size(op.batch * G.in_size()));
+      Memory<Cuda>::zero(op.dx, sizeof(T) * to_size(op.batch * g.in_size()));
     }
-    for_each_chunk(op.batch, [&](Range pixels) {
+    for_each_chunk(op.batch * sample_pixels(g), [&](Range pixels) {
       Matrix<const T> dz = outputs(op.dy, pixels);
       if (op.activation != Activation::none) {
         const T* y = outputs(op.y, pixels).data;
@@ -101,7 +105,7 @@ class Im2colConvolution {
       }
       if (op.dbias != nullptr) add_rows(queue, dz, op.dbias);
       if (op.dweight != nullptr) {
-        const Matrix<const T> windows = im2col(op.x, pixels, scratch.windows);
+        const Matrix<const T> windows = im2col(g, op.x, pixels, scratch.windows);
         for (Index i = 0; i < G.groups; ++i) {
           gemm<Cuda, T>(queue, group(windows, i).transposed(), group(dz, i),
                         group(weights(op.dweight), i), {.accumulate = true});
@@ -114,24 +118,23 @@ class Im2colConvolution {
         gemm<Cuda, T>(queue, group(dz, i), group(weights(op.weight), i).transposed(),
                       group(dwindows, i));
       }
-      if constexpr (!pointwise) col2im(dwindows.data, pixels, op.dx);
+      if constexpr (!pointwise) col2im(g, dwindows.data, pixels, op.dx);
     });
-    finish_input_gradient(G, op);
+    finish_input_gradient(g, op);
   }
 
  private:
-  static constexpr Index sample_pixels = G.y.out() * G.x.out();
+  static constexpr Index sample_pixels(const Geometry& g) { return g.y.out() * g.x.out(); }
+
   static constexpr Index window_size = G.groups * G.depth();
-  // For a 1 x 1 kernel with stride 1 and no padding, the input is already the im2col matrix.
-  static constexpr bool pointwise = window_size == G.in_channels && G.y.stride * G.x.stride == 1 &&
-                                    G.y.padding + G.x.padding == 0 &&
-                                    sample_pixels == G.y.in * G.x.in;
+  // If this is true, the input is already the im2col matrix.
+  static constexpr bool pointwise = G.y.is_pointwise() && G.x.is_pointwise();
   static constexpr Index chunk =
       (std::max)(Index{1}, static_cast<Index>(Budget / sizeof(T)) / (window_size + G.out_channels));
 
   struct Scratch {
-    Scratch(Queue<Cuda>& queue, Index batch, bool training) {
-      const Index pixels = (std::min)(Index{chunk}, batch * sample_pixels);
+    Scratch(Queue<Cuda>& queue, const Geometry& g, Index batch, bool training) {
+      const Index pixels = (std::min)(Index{chunk}, batch * sample_pixels(g));
       windows = queue.workspace.take<T>(pointwise ? 0 : pixels * window_size);
       dz = queue.workspace.take<T>(training ? pixels * G.out_channels : 0);
     }
@@ -140,8 +143,7 @@ class Im2colConvolution {
     T* dz = nullptr;
   };
 
-  static void for_each_chunk(Index batch, const std::invocable<Range> auto& body) {
-    const Index pixels = batch * sample_pixels;
+  static void for_each_chunk(Index pixels, const std::invocable<Range> auto& body) {
     const Index chunks = divide_up(pixels, chunk);
     for (Index i = 0; i < chunks; ++i) body(share_of(pixels, i, chunks));
   }
@@ -162,25 +164,28 @@ class Im2colConvolution {
     return {all.data + i * columns, all.rows, columns, all.row_stride};
   }
 
-  static Matrix<const T> im2col(const T* x, Range pixels, T* windows) {
+  static Matrix<const T> im2col([[maybe_unused]] const Geometry& g, const T* x, Range pixels,
+                                T* windows) {
     if constexpr (pointwise) {
       return {x + pixels.begin * window_size, pixels.size(), window_size};
     } else {
-      for_each_index(pixels.size() * window_size, Im2col<T, G>{x, windows, pixels.begin});
+      for_each_index(pixels.size() * window_size,
+                     Im2col<T, G>{x, windows, pixels.begin, PixelMap<G>{g}});
       return {windows, pixels.size(), window_size};
     }
   }
 
   // Adds a chunk's `dwindows` to dx, visiting only the input rows that the chunk's windows reach.
-  static void col2im(const T* dwindows, Range pixels, T* dx) {
-    const auto input_under = [](Index pixel, Index below) {
-      const Index row = G.y.start(pixel / G.x.out() % G.y.out()) + below;
-      const Index rows_before = pixel / sample_pixels * G.y.in + std::clamp(row, Index{0}, G.y.in);
-      return rows_before * G.x.in * G.in_channels;
+  static void col2im(const Geometry& g, const T* dwindows, Range pixels, T* dx) {
+    const auto input_under = [&g](Index pixel, Index below) {
+      const Index row = g.y.start(pixel / g.x.out() % g.y.out()) + below;
+      const Index rows_before =
+          pixel / sample_pixels(g) * g.y.in + std::clamp(row, Index{0}, g.y.in);
+      return rows_before * g.x.in * G.in_channels;
     };
     const Index first = input_under(pixels.begin, 0);
     const Index end = input_under(pixels.end - 1, G.y.span());
-    for_each_index(end - first, Col2im<T, G>{dwindows, dx, pixels, first});
+    for_each_index(end - first, Col2im<T, G>{dwindows, dx, pixels, first, PixelMap<G>{g}});
   }
 };
 

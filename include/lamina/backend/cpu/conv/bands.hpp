@@ -47,9 +47,9 @@ class Bands {
 
 // Returns the distance between adjacent pixels in the input that register tiles read. Pixels that
 // are a multiple of a large power of two apart would map to only a few cache sets, so those are
-// copied with gaps between them.
+// copied with gaps between them, unless the windows read only part of what would be copied.
 constexpr Index input_pixel_stride(const Geometry& g) {
-  return g.in_channels % 128 == 0 ? g.in_channels + 16 : g.in_channels;
+  return g.in_channels % 128 == 0 && !g.x.skips_inputs() ? g.in_channels + 16 : g.in_channels;
 }
 
 constexpr Index input_row_stride(const Geometry& g) { return g.x.padded() * input_pixel_stride(g); }

@@ -12,7 +12,8 @@
 //   the output and both gradients, over bands of rows.
 //
 // The direct algorithm's register tiles are chosen here by a cost model, at compile time. They are
-// the only kernels that are compiled for each layer.
+// the only kernels that are compiled for each layer. dynamic_convolution.hpp makes these choices
+// for an image whose size is dynamic.
 #pragma once
 
 #include <algorithm>
@@ -76,16 +77,27 @@ struct ImplementationChoice {
   }
 };
 
+constexpr Implementation winograd_for(const Geometry& g) {
+  return g.y.kernel == 3 ? Implementation::winograd3x3 : Implementation::winograd5x5;
+}
+
+// Returns the implementation to use where Winograd's is not. It does not depend on the image's
+// size.
+template <concepts::Scalar T>
+constexpr Implementation other_than_winograd(const Geometry& g, Algorithm asked) {
+  if (suits_depthwise<T>(g)) return Implementation::depthwise;
+  const bool gemm = asked == Algorithm::gemm || (asked == Algorithm::automatic && suits_gemm<T>(g));
+  return gemm ? Implementation::gemm : Implementation::direct;
+}
+
 template <concepts::Scalar T>
 constexpr ImplementationChoice choose_implementations(const Geometry& g, Algorithm asked) {
-  const auto winograd = g.y.kernel == 3 ? Implementation::winograd3x3 : Implementation::winograd5x5;
+  const Implementation winograd = winograd_for(g);
   const bool automatic = asked == Algorithm::automatic;
   const Index least = automatic ? least_batch_for_winograd<T>(g, /*prepared=*/false) : never;
   if (asked == Algorithm::winograd || least == 1) return {winograd, winograd, 1, 1};
 
-  auto other = Implementation::direct;
-  if (asked == Algorithm::gemm || (automatic && suits_gemm<T>(g))) other = Implementation::gemm;
-  if (suits_depthwise<T>(g)) other = Implementation::depthwise;
+  const Implementation other = other_than_winograd<T>(g, asked);
   if (least == never) return {other, other, never, never};
   return {other, winograd, least, least_batch_for_winograd<T>(g, /*prepared=*/true)};
 }
@@ -123,7 +135,8 @@ class ConvolutionBy {
 
   // Returns the bytes of scratch memory for this batch and for any smaller one, which may use the
   // other implementation or prepared weights.
-  static std::size_t workspace(Queue<Cpu> queue, Index batch, bool training) {
+  static std::size_t workspace(Queue<Cpu> queue, Index batch, bool training,
+                               InputSize /*size*/ = {}) {
     const Index small_batch = (std::min)(batch, choice.least_large - 1);
     const auto for_batch = choice.is_large(batch, false) ? Large::workspace : Small::workspace;
     const auto for_one = choice.is_large(1, true) ? Large::workspace : Small::workspace;

@@ -19,6 +19,11 @@ namespace lamina::inline LAMINA_ISA::detail::cpu {
 template <concepts::Scalar T>
 class ConvolutionBackward {
  public:
+  // A thread takes at most this many small samples at once. If their size is dynamic, their buffers
+  // also have at most this many scalars together, which bounds the workspace of all smaller sizes.
+  static constexpr Index most_samples = 16;
+  static constexpr Index most_scalars = Index{1} << 18;
+
   // Takes scratch memory from the queue. The strides of `input_tile` define the layout of the dz
   // buffer.
   LAMINA_ONE_COPY ConvolutionBackward(Queue<Cpu>& queue, const Geometry& geometry,
@@ -29,14 +34,11 @@ class ConvolutionBackward {
         dz_pixel_(input_tile.step),
         bands_(g_, (std::max)(Index{1}, g_.y.in / g_.y.stride), input_tile.rows),
         padded_{geometry, divide_up(g_.y.out(), bands_.count())},
-        samples_at_once_(
-            bands_.count() > 1
-                ? 1
-                : (std::min)(divide_up(fewest_pixels, g_.y.out() * g_.x.out()), most_samples)),
         parts_(parts_for(queue, batch * bands_.count(), cost())),
         input_(queue.workspace, g_, input_tile, parts_),
         dz_row_(input_tile.row_step),
         dz_size_(tallest_dz() * dz_row_),
+        samples_at_once_(count_samples_at_once(batch)),
         images_(queue.workspace, parts_, samples_at_once_ * padded_.size),
         dz_(queue.workspace, parts_, samples_at_once_ * dz_size_),
         partials_(queue.workspace, g_, parts_) {}
@@ -53,7 +55,15 @@ class ConvolutionBackward {
   // enough that they are still in the cache for the next tile.
   static constexpr Index fewest_pixels = 256;
   static constexpr Index most_pixels = 1024;
-  static constexpr Index most_samples = 16;
+
+  Index count_samples_at_once(Index batch) const {
+    if (bands_.count() > 1) return 1;
+    Index count = (std::min)(divide_up(fewest_pixels, g_.y.out() * g_.x.out()), most_samples);
+    if (weight_tile_.compute_any_grid != nullptr) {
+      count = (std::min)({count, batch, most_scalars / (padded_.size + dz_size_)});
+    }
+    return (std::max)(count, Index{1});
+  }
 
   Index cost() const { return 2 * g_.out_size() * (g_.depth() + streaming_cost) / bands_.count(); }
 
@@ -185,11 +195,11 @@ class ConvolutionBackward {
   Index dz_pixel_;
   Bands bands_;
   PaddedBand padded_;
-  Index samples_at_once_;
   Index parts_;
   InputGradient<T> input_;
   Index dz_row_;
   Index dz_size_;
+  Index samples_at_once_;
   PerPart<T> images_;
   PerPart<T> dz_;
   PartialGradients<T> partials_;

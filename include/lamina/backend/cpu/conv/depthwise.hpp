@@ -141,6 +141,9 @@ class RepeatedChannels {
   RepeatedChannels(Workspace& workspace, const Geometry& g, Index parts)
       : copies_(g.group_outputs()),
         size_(g.in_size()),
+        pieces_(g.y.in == 1 && g.x.skips_inputs() ? g.x.kernel : 1),
+        piece_step_(g.x.dilation * g.in_channels),
+        piece_size_(pieces_ > 1 ? (g.x.start(g.x.out() - 1) + 1) * g.in_channels : size_),
         images_(workspace, parts, needed() ? copies_ * size_ + Packet<T>::size : 0) {}
 
   bool needed() const { return copies_ > 1; }
@@ -152,7 +155,11 @@ class RepeatedChannels {
     if (!needed()) return image;
     const Index copies = copies_;
     T* repeated = images_[part];
-    for (Index i = 0, size = size_; i < size; ++i) Packet<T>(image[i]).store(repeated + i * copies);
+    for (Index piece = 0; piece < pieces_; ++piece) {
+      for (Index i = piece * piece_step_, end = i + piece_size_; i < end; ++i) {
+        Packet<T>(image[i]).store(repeated + i * copies);
+      }
+    }
     return repeated;
   }
 
@@ -171,6 +178,10 @@ class RepeatedChannels {
  private:
   Index copies_;
   Index size_;
+  // If the windows skip parts of a sequence, only the piece under each filter position is copied.
+  Index pieces_;
+  Index piece_step_;
+  Index piece_size_;
   PerPart<T> images_;
 };
 

@@ -29,7 +29,7 @@ class GemmConvolution {
       : g_(geometry),
         pixels_(g_.y.out() * g_.x.out()),
         backward_(backward),
-        gathers_(!is_pointwise(g_.y) || !is_pointwise(g_.x)),
+        gathers_(!g_.y.is_pointwise() || !g_.x.is_pointwise()),
         parts_(gathers_ ? parts_for(queue, batch * pixels_ * g_.depth(), g_.out_channels) : 1),
         gemm_threads_(gathers_ ? 1 : queue.threads),
         chunk_(std::clamp(batch * pixels_, Index{1}, Index{512} * gemm_threads_)),
@@ -76,10 +76,6 @@ class GemmConvolution {
  private:
   using P = Packet<T>;
   using Kernels = MatrixKernels<Cpu, T>;
-
-  static bool is_pointwise(const WindowAxis& axis) {
-    return axis.kernel == 1 && axis.stride == 1 && axis.padding == 0 && axis.out() == axis.in;
-  }
 
   Index filter_positions() const { return g_.y.kernel * g_.x.kernel; }
   Index prepared_position_size() const {

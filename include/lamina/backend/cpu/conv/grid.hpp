@@ -75,6 +75,10 @@ LAMINA_INLINE void store_patch(const Tile<T>& tile, const Grid<T>& grid, const P
 // epilogue is only a bias and a ReLU. Otherwise it stores to a buffer, for `store_patch`.
 template <concepts::Scalar T>
 LAMINA_NOINLINE void compute_grid(const Tile<T>& tile, const Grid<T>& grid) {
+  if (tile.compute_any_grid != nullptr) {
+    tile.compute_any_grid(tile, grid);
+    return;
+  }
   alignas(alignment) std::array<T, to_size(vector_registers * Packet<T>::size)> sums;
   const Epilogue<T>& epilogue = grid.epilogue;
   const T* b = grid.b;
@@ -121,11 +125,16 @@ template <concepts::Scalar T>
 LAMINA_NOINLINE void compute_groups(const Tile<T>& tile, const Grid<T>& first, StridedLoop groups) {
   // Narrow groups share cache lines, so all the groups compute a few rows before any moves on.
   const bool narrow = groups.count > 1 && first.columns < Packet<T>::size;
-  const Index bands = narrow ? first.height / tile.rows : 1;
+  // A dynamic image's tiles cross from row to row, so a band needs enough rows to fill them.
+  constexpr Index fewest_positions = 128;
+  const Index rows = narrow && tile.compute_any_grid != nullptr
+                         ? divide_up(fewest_positions, first.width)
+                         : tile.rows;
+  const Index bands = narrow ? (std::max)(Index{1}, first.height / rows) : 1;
   Grid<T> grid = first;
   for (Index band = 0; band < bands; ++band) {
-    const Index top = band * tile.rows;
-    grid.height = band + 1 < bands ? tile.rows : first.height - top;
+    const Index top = band * rows;
+    grid.height = band + 1 < bands ? rows : first.height - top;
     for (Index group = 0; group < groups.count; ++group) {
       const Index column = group * first.columns;
       grid.a = first.a + top * tile.row_step + group * groups.a_step;

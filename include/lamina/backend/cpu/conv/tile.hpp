@@ -96,6 +96,9 @@ void micro_kernel(const T* a, const T* b, const SumLoops& loops, const TileOutpu
   }
 }
 
+template <concepts::Scalar T>
+struct Grid;
+
 // A compiled micro-kernel and its sizes, as a run-time value. This lets the loops around the kernel
 // be compiled once, although the kernel is instantiated for each layer's shape.
 template <concepts::Scalar T>
@@ -107,6 +110,9 @@ struct Tile {
   Index row_step;
   Index step;
   void (*multiply)(const T* a, const T* b, const SumLoops& loops, const TileOutput<T>& to);
+  // The tile of a dynamic image (dynamic_tile.hpp) has this function in place of `multiply`. It
+  // computes a whole grid of any size, and counts as having one row of one position.
+  void (*compute_any_grid)(const Tile& tile, const Grid<T>& grid) = nullptr;
 };
 
 template <concepts::Scalar T, TileShape Shape, Index Row, Index Step>
