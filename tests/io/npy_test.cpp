@@ -33,6 +33,16 @@ TEST_CASE("An npy file in Fortran order is put in row-major order") {
         std::vector<float>{0, 1, 2, 3, 4, 5, 6, 7});
 }
 
+TEST_CASE("An npy file gives and takes a dynamic extent on any axis") {
+  const Scratch scratch;
+  const auto path = scratch / "array.npy";
+  save_npy(Batch<Shape<1, dynamic>>{{{1, 2, 3}}, {{4, 5, 6}}}, path);
+  CHECK(load_npy<Batch<Shape<dynamic, dynamic>>>(path)(1, 0, 2) == 6);
+  CHECK(load_npy<Batch<Shape<dynamic, 1>>>(path)(1, 2, 0) == 6);
+  CHECK_THROWS_WITH((load_npy<Tensor<Shape<3, dynamic>>>(path)),
+                    Contains("has shape [2, 1, 3], not [3, dynamic]"));
+}
+
 TEST_CASE("An npy file may have any version, byte order and order of keys") {
   const char version = GENERATE('\1', '\2', '\3');
   CHECK(loaded(npy("'>i2'", "(2,)", "\1\2\xFF\xFE", false, version)) ==

@@ -38,6 +38,14 @@ SafeTensorsFile open_example() {
                               {"count", "I64", "[]", bytes_of<std::int64_t>({-7})}}));
 }
 
+TEST_CASE("SafeTensorsFile takes a dynamic extent on any axis from the file") {
+  const SafeTensorsFile file = open_example();
+  CHECK(file.get<Batch<Shape<dynamic>>>("x")(1, 2) == 6);
+  CHECK(file.get<Batch<Shape<dynamic>>>("none").extent(1) == 3);
+  CHECK_THROWS_WITH((file.get<Tensor<Shape<3, dynamic>>>("x")),
+                    Contains("has shape [2, 3], not [3, dynamic]"));
+}
+
 TEST_CASE("SafeTensorsFile gives tensors of static and dynamic shapes") {
   const SafeTensorsFile file = open_example();
   CHECK(file.names() == std::vector<std::string>{"count", "flags", "none", "x"});

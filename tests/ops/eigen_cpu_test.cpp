@@ -82,4 +82,13 @@ TEST_CASE("as_view refuses another shape, or elements with gaps") {
   CHECK_THROWS_WITH(as_view(matrix.col(0)), Contains("needs contiguous elements"));
 }
 
+TEST_CASE("A matrix with dynamic rows and columns converts in both directions") {
+  RowMajor<float> matrix = RowMajor<float>::Zero(2, 3);
+  const View<Shape<dynamic, dynamic>> view = as_view(matrix);
+  view(1, 2) = 7;
+  CHECK(view.extent(1) == 3);
+  CHECK(as_eigen(view) == matrix);
+  CHECK_THROWS_WITH((as_view<Shape<3, dynamic>>(matrix)), Contains("[2, 3]"));
+}
+
 }  // namespace eigen_cpu_test

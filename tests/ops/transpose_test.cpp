@@ -37,7 +37,7 @@ TEST_CASE("transpose exchanges any two axes") {
   STATIC_REQUIRE(std::same_as<decltype(transpose<0, 1>(x)), Tensor<Shape<3, 2, 2>, Tested>>);
 }
 
-TEST_CASE("transpose leaves a dynamic axis in front") {
+TEST_CASE("transpose takes any number of rows") {
   const ScopedThreads threads{2};
   const Index rows = GENERATE(0, 2, 1001);
   Batch<Shape<2, 3, 4, 5>> host(rows);

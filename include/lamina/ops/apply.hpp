@@ -114,7 +114,7 @@ void store(Index count, const Function& function, T* y, const X*... x) {
 // Returns a new tensor with `function` applied to each element of `x`.
 template <class Function, concepts::Tensor X>
 Like<X> map(const Function& function, const X& x) {
-  auto y = allocate<Like<X>>(count_elements(x));
+  auto y = allocate_like<Like<X>>(x);
   if constexpr (check_defined<Function, ElementOf<X>>()) {
     store<DeviceOf<X>>(y.size(), function, y.data(), x.data());
   }
@@ -135,9 +135,10 @@ Combined<A, B> combine(const A& a, const B& b) {
   } else if constexpr (Number<B>) {
     return ops::map(with_number<Function, T, false>(b), a);
   } else {
-    auto y = allocate<Result>(count_elements(Function::name, a, b));
+    const Index count = count_elements(Function::name, a, b);
+    auto y = allocate_like<Result>(a);
     if constexpr (check_alike<A, B>()) {
-      store<DeviceOf<A>>(y.size(), Function{}, y.data(), a.data(), b.data());
+      store<DeviceOf<A>>(count, Function{}, y.data(), a.data(), b.data());
     }
     return y;
   }

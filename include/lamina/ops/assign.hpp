@@ -70,7 +70,7 @@ void copy(const From& from, To&& to) {
 template <concepts::Element T, concepts::Tensor X>
 detail::ops::Like<X, typename X::Shape, T> cast(const X& x) {
   using Result = detail::ops::Like<X, typename X::Shape, T>;
-  auto y = detail::ops::allocate<Result>(detail::ops::count_elements(x));
+  auto y = detail::ops::allocate_like<Result>(x);
   detail::for_each(detail::ops::queue_for<typename X::Device, T>(), y.size(),
                    detail::ops::Convert{}, y.data(), x.data());
   return y;

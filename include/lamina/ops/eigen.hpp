@@ -29,12 +29,11 @@ using RowMajorMatrix =
     Eigen::Matrix<T, Rows, Columns, Columns == 1 && Rows != 1 ? Eigen::ColMajor : Eigen::RowMajor>;
 
 template <concepts::Shape S, concepts::ViewElement T>
-auto map_to_eigen(T* data, Index size) {
-  constexpr Index columns = RowOf<S>::size;
-  using Plain =
-      RowMajorMatrix<std::remove_const_t<T>, eigen_extent(rows_of<S>), eigen_extent(columns)>;
+auto map_to_eigen(T* data, Index rows, Index columns) {
+  using Plain = RowMajorMatrix<std::remove_const_t<T>, eigen_extent(rows_of<S>),
+                               eigen_extent(RowOf<S>::size)>;
   using Map = Eigen::Map<std::conditional_t<std::is_const_v<T>, const Plain, Plain>>;
-  return Map(data, size / columns, columns);
+  return Map(data, rows, columns);
 }
 
 // These functions are never defined. The concepts below use them to recognise Eigen's types: any
@@ -115,7 +114,11 @@ auto view_of_eigen(M& matrix) {
          " has strides ", strides);
   }
   using T = std::remove_pointer_t<decltype(matrix.data())>;
-  return View<S, Cpu, T>{matrix.data(), matrix.size() / RowOf<S>::size};
+  if constexpr (S::rank == 2) {
+    return View<S, Cpu, T>{matrix.data(), ExtentsOf<S>{rows, columns}};
+  } else {
+    return View<S, Cpu, T>{matrix.data(), matrix.size()};
+  }
 }
 
 }  // namespace detail::ops
@@ -134,7 +137,8 @@ auto as_eigen(X&& x) {
   } else {
     static_assert(rank_fits, "as_eigen needs a tensor of rank 1 or 2; reshape it first");
   }
-  auto map = detail::ops::map_to_eigen<S>(x.data(), detail::ops::count_elements(x));
+  detail::ops::require_elements(x);
+  auto map = detail::ops::map_to_eigen<S>(x.data(), x.extent(0), S::rank == 2 ? x.extent(1) : 1);
   if constexpr (!std::is_lvalue_reference_v<X> && detail::owns_elements<Plain>) {
     return typename decltype(map)::PlainObject(map);
   } else {
@@ -154,8 +158,7 @@ auto as_view(M&& matrix) {
 }
 
 /// Returns a `View` whose shape is deduced from the Eigen type. A vector gives rank 1. Anything
-/// else gives rank 2, and must have a static number of columns. Throws if the elements are not
-/// contiguous.
+/// else gives rank 2. Throws if the elements are not contiguous.
 template <detail::ops::EigenDense M>
 auto as_view(M&& matrix) {
   using Plain = std::remove_cvref_t<M>;
@@ -167,8 +170,7 @@ auto as_view(M&& matrix) {
   } else if constexpr (Plain::IsVectorAtCompileTime != 0) {
     return detail::ops::view_of_eigen<Shape<size>>(matrix);
   } else {
-    static_assert(columns != dynamic, "as_view needs the number of columns: as_view<Shape>(m)");
-    return detail::ops::view_of_eigen<Shape<rows, columns == dynamic ? 1 : columns>>(matrix);
+    return detail::ops::view_of_eigen<Shape<rows, columns>>(matrix);
   }
 }
 

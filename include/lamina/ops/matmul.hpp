@@ -124,7 +124,13 @@ auto matmul(const A& a, const B& b) {
     if (left.columns != right.rows || left.count != right.count) {
       detail::fail("matmul cannot multiply shapes ", a.extents(), " and ", b.extents());
     }
-    auto c = ops::allocate<ops::Like<A, S>>(left.count * left.rows * right.columns);
+    detail::ExtentsOf<S> extents{};
+    [[maybe_unused]] Index* next = extents.data();
+    if constexpr (A::Shape::rank == 3) *next++ = left.count;
+    if constexpr (A::Shape::rank > 1) *next++ = left.rows;
+    if constexpr (B::Shape::rank > 1) *next = right.columns;
+    ops::Like<A, S> c(extents);
+    if (c.size() == 0) return c;
     ops::multiply_batches<typename A::Device>(a.data(), left, b.data(), right, c.data());
     return c;
   } else {

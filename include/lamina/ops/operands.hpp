@@ -23,14 +23,31 @@ concept Number = std::is_arithmetic_v<N> || FixedPoint<N>;
 template <class X>
 concept Operand = concepts::Tensor<X> || Number<X>;
 
-// Holds if the tensor `One` has a first extent of 1, which stretches to the dynamic one of `Many`.
+// Returns whether two extents, either of which may be `dynamic`, can be equal at run time.
+constexpr bool may_match(Index a, Index b) { return a == b || a == dynamic || b == dynamic; }
+
+// `ShapePair` compares two shapes axis by axis. `Common` is the shape of a tensor that has both.
+template <class A, class B>
+struct ShapePair {
+  static constexpr bool may_be_equal = false;
+  static constexpr bool first_stretches = false;
+  using Common = A;
+};
+template <Index... A, Index... B>
+  requires(sizeof...(A) == sizeof...(B))
+struct ShapePair<Shape<A...>, Shape<B...>> {
+  static constexpr bool may_be_equal = (may_match(A, B) && ...);
+  static constexpr bool first_stretches = ((A == 1 && B == dynamic) || ...);
+  using Common = Shape<(A == dynamic ? B : A)...>;
+};
+
+// Holds if the tensor `One` has an extent of 1 where `Many` has a dynamic one.
 template <class One, class Many>
-concept StretchesTo = Many::Shape::is_dynamic && One::Shape::rank > 0 &&
-                      One::Shape::extents[0] == 1 && !FixedPoint<typename One::Element>;
+concept StretchesTo = ShapePair<typename One::Shape, typename Many::Shape>::first_stretches &&
+                      !FixedPoint<typename One::Element>;
 
 template <class A, class B>
-concept DifferInShape = !FitsShape<typename A::Shape, typename B::Shape> &&
-                        !FitsShape<typename B::Shape, typename A::Shape>;
+concept DifferInShape = !ShapePair<typename A::Shape, typename B::Shape>::may_be_equal;
 
 // Holds if integers must be promoted to the other element type.
 template <class T, class U>
@@ -52,9 +69,10 @@ concept Operands =
 
 // `Updates` accepts the right operand of a compound assignment to `X` that needs no broadcasting.
 template <class B, class X>
-concept Updates = Operands<std::remove_cvref_t<X>, B> ||
-                  (concepts::Tensor<B> && StretchesTo<std::remove_cvref_t<X>, B> &&
-                   !DifferInShape<std::remove_cvref_t<X>, B>);
+concept Updates =
+    Operands<std::remove_cvref_t<X>, B> ||
+    (concepts::Tensor<B> && StretchesTo<std::remove_cvref_t<X>, B> &&
+     !StretchesTo<B, std::remove_cvref_t<X>> && !DifferInShape<std::remove_cvref_t<X>, B>);
 
 template <concepts::Tensor X>
 using ElementOf = typename std::remove_cvref_t<X>::Element;
@@ -67,11 +85,11 @@ template <concepts::Tensor X, concepts::Shape S = typename X::Shape,
           concepts::Element T = typename X::Element>
 using Like = Tensor<S, typename X::Device, T>;
 
-// `Combined<A, B>` is the tensor that a binary operation returns. Its shape is static if either
-// operand's is.
+// `Combined<A, B>` is the tensor that a binary operation returns. Each of its extents is static if
+// either operand's is.
 template <Operand A, Operand B>
 struct BinaryResult {
-  using Type = Like<A, typename std::conditional_t<A::Shape::is_dynamic, B, A>::Shape>;
+  using Type = Like<A, typename ShapePair<typename A::Shape, typename B::Shape>::Common>;
 };
 template <concepts::Tensor A, Number B>
 struct BinaryResult<A, B> {
@@ -87,9 +105,6 @@ template <Number A, Number B>
 struct BinaryResult<A, B> {};
 template <Operand A, Operand B>
 using Combined = typename BinaryResult<A, B>::Type;
-
-// Returns whether two extents, either of which may be `dynamic`, can be equal at run time.
-constexpr bool may_match(Index a, Index b) { return a == b || a == dynamic || b == dynamic; }
 
 // Converts a negative axis, which counts from the back, to one that counts from the front.
 constexpr int from_front(int axis, int rank) { return axis < 0 ? axis + rank : axis; }
@@ -111,8 +126,7 @@ constexpr bool check_same_kind() {
 // equal.
 template <concepts::Tensor A, concepts::Tensor B>
 constexpr bool check_alike() {
-  constexpr bool same_shape = FitsShape<typename A::Shape, typename B::Shape> ||
-                              FitsShape<typename B::Shape, typename A::Shape>;
+  constexpr bool same_shape = !DifferInShape<A, B>;
   static_assert(same_shape, "the tensors need equal shapes; this function does not broadcast");
   if constexpr (same_shape) {
     return check_same_kind<A, B>();
@@ -145,11 +159,12 @@ constexpr bool check_writable() {
   return writable;
 }
 
-// Throws if `x` has a static shape but no elements, which means that it was moved from.
+// Throws if `x` lacks the rows that its shape declares, which means that it was moved from.
 template <concepts::Tensor X>
 void require_elements(const X& x) {
-  if (!X::Shape::is_dynamic && x.size() == 0) {
-    fail("a tensor of shape ", X::Shape::extents, " was used after it was moved from");
+  using S = typename X::Shape;
+  if (rows_of<S> != dynamic && (S::is_dynamic ? x.extent(0) : x.size()) == 0) {
+    fail("a tensor of shape ", S::extents, " was used after it was moved from");
   }
 }
 
@@ -159,21 +174,24 @@ Index count_elements(const X& x) {
   return x.size();
 }
 
-// Returns the number of elements that `a` and `b` each have. Throws if the numbers differ.
+// Returns the number of elements that `a` and `b` each have. Throws if their extents differ.
 template <concepts::Tensor A, concepts::Tensor B>
 Index count_elements(const char* operation, const A& a, const B& b) {
-  if (count_elements(a) != count_elements(b)) {
-    fail(operation, " needs equal shapes, but got ", a.extents(), " and ", b.extents());
+  bool equal = count_elements(a) == count_elements(b);
+  if constexpr ((HasDynamicRows<typename A::Shape> || HasDynamicRows<typename B::Shape>) &&
+                !DifferInShape<A, B>) {
+    equal = a.extents() == b.extents();
   }
+  if (!equal) fail(operation, " needs equal shapes, but got ", a.extents(), " and ", b.extents());
   return a.size();
 }
 
-// Returns a tensor of zeros. `count` is its number of elements, which sets a dynamic leading
-// extent.
-template <concepts::Tensor Result>
-Result allocate([[maybe_unused]] Index count) {
+// Returns a tensor of zeros with the extents of `x`.
+template <concepts::Tensor Result, concepts::Tensor X>
+Result allocate_like(const X& x) {
+  require_elements(x);
   if constexpr (Result::Shape::is_dynamic) {
-    return Result(count / RowOf<typename Result::Shape>::size);
+    return Result(x.extents());
   } else {
     return Result();
   }

@@ -56,7 +56,10 @@ auto reduce_along(const X& x) {
              x.extents());
       }
     }
-    auto y = allocate<Result>(slices.outer * slices.inner);
+    ExtentsOf<Rest> kept{};
+    for (int i = 0; i < Rest::rank; ++i) kept[to_size(i)] = x.extent(i < axis ? i : i + 1);
+    Result y(kept);
+    if (y.size() == 0) return y;
     Reduction<D>::along(queue_for<D, typename R::Result>(), slices, R{}, y.data(), x.data());
     return y;
   } else {

@@ -14,7 +14,7 @@ Like<X> softmax_along(const X& x) {
   using D = DeviceOf<X>;
   constexpr bool axis_exists = has_axis(Axis, X::Shape::rank);
   static_assert(axis_exists, "a softmax needs an axis that the tensor has");
-  auto y = allocate<Like<X>>(count_elements(x));
+  auto y = allocate_like<Like<X>>(x);
   if constexpr (axis_exists && check_real<ElementOf<X>>()) {
     using Kernel = Softmaxes<D, ElementOf<X>>;
     if (y.size() == 0) return y;

@@ -3,6 +3,8 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
+#include <cstddef>
 #include <utility>
 
 #include "lamina/backend/backend.hpp"
@@ -11,11 +13,14 @@
 namespace lamina::inline LAMINA_ISA {
 namespace detail::ops {
 
-// Returns the product of the extents of axes [begin, end).
-template <concepts::Shape S>
-constexpr Index size_of_axes(int begin, int end) {
+// Returns the product of the extents of axes [begin, end), which is `dynamic` if one of them is.
+template <std::size_t Rank>
+constexpr Index size_of_axes(const std::array<Index, Rank>& extents, int begin, int end) {
   Index size = 1;
-  for (int axis = begin; axis < end; ++axis) size *= S::extents[to_size(axis)];
+  for (int axis = begin; axis < end; ++axis) {
+    if (extents[to_size(axis)] == dynamic) return dynamic;
+    size *= extents[to_size(axis)];
+  }
   return size;
 }
 
@@ -28,19 +33,28 @@ constexpr auto shape_swapped(std::integer_sequence<int, Axes...> /*axes*/) {
 }
 
 // Computes element `i` of y, where
-// y[outer][column][middle][row][inner] = x[outer][row][middle][column][inner].
+// y[outer][column][middle][row][inner] = x[outer][row][middle][column][inner]. The members hold the
+// actual extents. Those that are static are template arguments too, which makes dividing cheaper.
 template <concepts::Element T, Index Rows, Index Middle, Index Columns, Index Inner>
 struct SwapAxes {
   T* y;
   const T* x;
+  Index actual_rows;
+  Index actual_middle;
+  Index actual_columns;
+  Index actual_inner;
 
   LAMINA_HOST_DEVICE void operator()(Index i) const {
-    const Index inner = i % Inner;
-    const Index row = i / Inner % Rows;
-    const Index middle = i / (Inner * Rows) % Middle;
-    const Index column = i / (Inner * Rows * Middle) % Columns;
-    const Index outer = i / (Inner * Rows * Middle * Columns);
-    y[i] = x[(((outer * Rows + row) * Middle + middle) * Columns + column) * Inner + inner];
+    const Index rows = Rows == dynamic ? actual_rows : Rows;
+    const Index middles = Middle == dynamic ? actual_middle : Middle;
+    const Index columns = Columns == dynamic ? actual_columns : Columns;
+    const Index inners = Inner == dynamic ? actual_inner : Inner;
+    const Index inner = i % inners;
+    const Index row = i / inners % rows;
+    const Index middle = i / (inners * rows) % middles;
+    const Index column = i / (inners * rows * middles) % columns;
+    const Index outer = i / (inners * rows * middles * columns);
+    y[i] = x[(((outer * rows + row) * middles + middle) * columns + column) * inners + inner];
   }
 };
 
@@ -50,28 +64,36 @@ auto swap_axes(const X& x) {
   using S = typename X::Shape;
   using D = DeviceOf<X>;
   using T = ElementOf<X>;
-  constexpr Index rows = S::extents[First];
-  constexpr Index middle = size_of_axes<S>(First + 1, Second);
-  constexpr Index columns = S::extents[Second];
-  constexpr Index inner = size_of_axes<S>(Second + 1, S::rank);
-
   using Swapped =
       decltype(shape_swapped<S, First, Second>(std::make_integer_sequence<int, S::rank>{}));
-  auto y = allocate<Like<X, Swapped>>(count_elements(x));
+  constexpr Index middle = size_of_axes(S::extents, First + 1, Second);
+  constexpr Index inner = size_of_axes(S::extents, Second + 1, S::rank);
+
+  require_elements(x);
+  ExtentsOf<S> extents = x.extents();
+  const Index rows = extents[First];
+  const Index columns = std::exchange(extents[Second], rows);
+  extents[First] = columns;
+  Like<X, Swapped> y(extents);
+  if (y.size() == 0) return y;
   if constexpr (concepts::Scalar<T> && middle == 1 && inner == 1) {
     MatrixKernels<D, T>::transpose(Queue<D>::current(), x.data(), y.data(),
                                    y.size() / (rows * columns), rows, columns);
   } else {
-    for_each_position(Queue<D>::current(), y.size(),
-                      SwapAxes<T, rows, middle, columns, inner>{y.data(), x.data()});
+    constexpr Index static_rows = S::extents[First];
+    constexpr Index static_columns = S::extents[Second];
+    const SwapAxes<T, static_rows, middle, static_columns, inner> functor{
+        y.data(), x.data(),
+        rows,     size_of_axes(extents, First + 1, Second),
+        columns,  size_of_axes(extents, Second + 1, S::rank)};
+    for_each_position(Queue<D>::current(), y.size(), functor);
   }
   return y;
 }
 
 }  // namespace detail::ops
 
-/// Returns a copy of `x` with axes `A` and `B` exchanged. A negative axis counts from the back. A
-/// dynamic axis cannot be moved.
+/// Returns a copy of `x` with axes `A` and `B` exchanged. A negative axis counts from the back.
 template <int A, int B, concepts::Tensor X>
 auto transpose(const X& x) {
   namespace ops = detail::ops;
@@ -79,12 +101,8 @@ auto transpose(const X& x) {
   constexpr int first = (std::min)(ops::from_front(A, rank), ops::from_front(B, rank));
   constexpr int second = (std::max)(ops::from_front(A, rank), ops::from_front(B, rank));
   constexpr bool axes_exist = ops::has_axis(A, rank) && ops::has_axis(B, rank);
-  constexpr bool moves_dynamic = axes_exist && X::Shape::is_dynamic && first == 0 && second > 0;
   static_assert(axes_exist, "transpose needs axes that the tensor has");
-  static_assert(!moves_dynamic,
-                "transpose cannot move a dynamic axis; to multiply over a batch, use as_eigen on "
-                "the CPU, or on any device sum<0> of a matmul of [b, m, 1] by [b, 1, n]");
-  if constexpr (axes_exist && !moves_dynamic && first < second) {
+  if constexpr (axes_exist && first < second) {
     return ops::swap_axes<first, second>(x);
   } else {
     ops::require_elements(x);

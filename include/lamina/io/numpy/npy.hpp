@@ -70,9 +70,9 @@ class NpyFile {
 
   const std::vector<Index>& shape() const { return header_.shape; }
 
-  // Throws unless the array has the shape `wanted`, apart from axes of extent 1. The first extent
-  // of `wanted` may be `dynamic`.
-  LAMINA_LAZY void check_shape(std::span<const Index> wanted) const;
+  // Returns `wanted` with the array's extents in place of the dynamic ones. Throws unless the array
+  // has that shape, apart from axes of extent 1.
+  LAMINA_LAZY std::vector<Index> extents_as(std::span<const Index> wanted) const;
 
   // Converts all the elements to T, and writes them to `values` in row-major order. Call it only
   // once.
@@ -131,10 +131,17 @@ LAMINA_LAZY NpyFile::NpyFile(const std::filesystem::path& path)
   file_.check_data_size(header_.shape, bytes_, file_.size() - header_.bytes);
 }
 
-LAMINA_LAZY void NpyFile::check_shape(std::span<const Index> wanted) const {
+LAMINA_LAZY std::vector<Index> NpyFile::extents_as(std::span<const Index> wanted) const {
+  if (shape_difference(shape(), wanted).empty()) return shape();
   const bool is_batch = !wanted.empty() && wanted[0] == dynamic;
-  if (shape_difference(squeezed(shape(), is_batch), squeezed(wanted, is_batch)).empty()) return;
-  file_.refuse("it " + shape_difference(shape(), wanted));
+  const std::vector<Index> found = squeezed(shape(), is_batch);
+  if (!shape_difference(found, squeezed(wanted, is_batch)).empty()) {
+    file_.refuse("it " + shape_difference(shape(), wanted));
+  }
+  std::vector<Index> extents;
+  const Index* next = found.data();
+  for (const Index extent : wanted) extents.push_back(extent == 1 ? 1 : *next++);
+  return extents;
 }
 
 template <concepts::Element T>
@@ -194,8 +201,7 @@ Result load_npy(const std::filesystem::path& path) {
   using D = typename Result::Device;
   if constexpr (std::same_as<D, Cpu>) {
     detail::NpyFile file{path};
-    file.check_shape(S::extents);
-    auto result = detail::zeros_of_shape<Result>(file.shape());
+    auto result = detail::zeros_of_shape<Result>(file.extents_as(S::extents));
     file.read(result.data());
     return result;
   } else {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <concepts>
+#include <cstddef>
 #include <filesystem>
 #include <map>
 #include <string>
@@ -21,14 +22,12 @@ concept OwningTensor =
     !FixedPoint<typename X::Element> &&
     std::same_as<X, Tensor<typename X::Shape, typename X::Device, typename X::Element>>;
 
-// Returns a tensor of zeros. If its first extent is dynamic, that extent is taken from `shape`.
+// Returns a tensor of zeros with these extents, which must suit its shape.
 template <OwningTensor Result>
-Result zeros_of_shape([[maybe_unused]] const std::vector<Index>& shape) {
-  if constexpr (Result::Shape::is_dynamic) {
-    return Result(shape.front());
-  } else {
-    return Result();
-  }
+Result zeros_of_shape(const std::vector<Index>& shape) {
+  ExtentsOf<typename Result::Shape> extents{};
+  for (std::size_t axis = 0; axis < extents.size(); ++axis) extents[axis] = shape[axis];
+  return Result(extents);
 }
 
 }  // namespace detail
@@ -40,9 +39,10 @@ class SafeTensorsFile {
   /// checksum, or is from a newer version of Lamina.
   LAMINA_LAZY explicit SafeTensorsFile(const std::filesystem::path& path) : reader_(path) {}
 
-  /// Returns a copy of a tensor, as in `get<Batch<Shape<3>>>("x")`. Narrower floating-point types
-  /// are widened to `float` or `double`, and narrower integers to wider ones. Throws if there is no
-  /// such tensor, if it has another shape, or if its type would need any other conversion.
+  /// Returns a copy of a tensor, as in `get<Batch<Shape<3>>>("x")`. A dynamic extent is taken
+  /// from the file. Narrower floating-point types are widened to `float` or `double`, and narrower
+  /// integers to wider ones. Throws if there is no such tensor, if it has another shape, or if its
+  /// type would need any other conversion.
   template <detail::OwningTensor Result>
   Result get(std::string_view name) const {
     using S = typename Result::Shape;

@@ -24,13 +24,15 @@
 namespace lamina::inline LAMINA_ISA::detail {
 
 // Describes how the shape `found` differs from `wanted`, or returns an empty string if they match.
-// The first extent of `wanted` may be `dynamic`, which matches any extent.
+// An extent of `wanted` may be `dynamic`, which matches any extent.
 LAMINA_LAZY std::string shape_difference(std::span<const Index> found,
                                          std::span<const Index> wanted) {
   const auto fits = [](Index extent, Index other) { return extent == dynamic || extent == other; };
   if (std::equal(wanted.begin(), wanted.end(), found.begin(), found.end(), fits)) return {};
   std::string shown = text(wanted);
-  if (!wanted.empty() && wanted[0] == dynamic) shown.replace(1, text(dynamic).size(), "dynamic");
+  for (std::size_t at = shown.find('-'); at != std::string::npos; at = shown.find('-')) {
+    shown.replace(at, text(dynamic).size(), "dynamic");
+  }
   return text("has shape ", found, ", not ", shown);
 }
 
@@ -63,7 +65,7 @@ class SafeTensorsReader {
   // Throws if there is no such tensor.
   LAMINA_LAZY const StoredTensor& at(std::string_view tensor) const;
 
-  // Also throws unless the tensor has this shape, whose first extent may be `dynamic`, and its
+  // Also throws unless the tensor has this shape, whose extents may be `dynamic`, and its
   // elements convert to `type` without loss.
   LAMINA_LAZY const StoredTensor& at(std::string_view tensor, std::span<const Index> shape,
                                      DType type) const;

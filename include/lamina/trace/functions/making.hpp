@@ -98,7 +98,7 @@ detail::trace::Result<detail::trace::FullLike, X, N> full_like(const X& x, N val
 }
 template <concepts::Tensor X, detail::ops::Number N>
 detail::ops::Like<X> full_like(const X& x, N value) {
-  auto y = detail::ops::allocate<detail::ops::Like<X>>(detail::ops::count_elements(x));
+  auto y = detail::ops::allocate_like<detail::ops::Like<X>>(x);
   fill(y, detail::ops::as_element<typename X::Element>("full_like", value));
   return y;
 }
@@ -110,7 +110,7 @@ detail::trace::Result<detail::trace::FullLike, X, bool> zeros_like(const X& x) {
 }
 template <concepts::Tensor X>
 detail::ops::Like<X> zeros_like(const X& x) {
-  return detail::ops::allocate<detail::ops::Like<X>>(detail::ops::count_elements(x));
+  return detail::ops::allocate_like<detail::ops::Like<X>>(x);
 }
 
 /// Returns ones with the shape and the element type of `x`.
