@@ -29,7 +29,7 @@ detail::Plan plan_of(PlanMode mode) {
 
 auto transposes(const std::vector<detail::Operation>& operations) {
   return std::count_if(operations.begin(), operations.end(),
-                       [](const auto& operation) { return operation.bindings.rows > 0; });
+                       [](const auto& operation) { return operation.bindings.rows != 0; });
 }
 
 TEST_CASE("A residual block fuses into two convolutions and two batch norms") {
@@ -58,7 +58,9 @@ TEST_CASE("A batch norm adds up its output's gradients itself, and writes over t
   const detail::Plan plan = plan_of<Repeat<2, Block>>(PlanMode::training);
   REQUIRE(plan.backward.size() == 1 + 2 * 2);
   const detail::OpBindings& norm = plan.backward[3].bindings;
-  const auto offset = [&](detail::Slot slot) { return plan.buffers[slot].offset; };
+  detail::ArenaLayout layout;
+  layout.arrange(plan.buffers, 1);
+  const auto offset = [&](detail::Slot slot) { return layout.offset_of(slot); };
   REQUIRE(norm.other_gradient != detail::no_slot);
   REQUIRE(offset(norm.input_gradients[0]) == offset(norm.output_gradient));
 }

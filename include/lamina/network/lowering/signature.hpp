@@ -116,9 +116,10 @@ struct NetworkOutputs<Values<First, Rest...>, Declared> {
   using Outputs = Packed<BatchOf<First, D, T>, BatchOf<Rest, D, T>...>;
   template <concepts::Device D, ModelScalar T>
   static Outputs<D, T> batches(const Sizes& sizes, const auto& type_of) {
-    [[maybe_unused]] std::size_t i = 0;
-    return Outputs<D, T>{BatchOf<First, D, T>(batch_extents<ShapeOf<First>>(type_of(0), sizes)),
-                         BatchOf<Rest, D, T>(batch_extents<ShapeOf<Rest>>(type_of(++i), sizes))...};
+    return [&]<std::size_t... I>(std::index_sequence<I...>) {
+      return pack(BatchOf<First, D, T>(batch_extents<ShapeOf<First>>(type_of(0), sizes)),
+                  BatchOf<Rest, D, T>(batch_extents<ShapeOf<Rest>>(type_of(I + 1), sizes))...);
+    }(std::index_sequence_for<Rest...>{});
   }
 };
 
