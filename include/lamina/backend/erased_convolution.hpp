@@ -23,17 +23,17 @@ enum class ConvolutionProduct : std::uint8_t {
 // The arrays are laid out as in `ConvolutionOperands`, and `queue` points to the device's Queue.
 struct ErasedConvolution {
   Geometry geometry;
-  void (*run)(const void* queue, ConvolutionProduct product, Index batch, const void* first,
-              const void* second, void* result);
-  std::size_t (*workspace)(const void* queue, Index batch);
+  void (*run)(const void* queue, ConvolutionProduct product, Index batch, InputSize size,
+              const void* first, const void* second, void* result);
+  std::size_t (*workspace)(const void* queue, Index batch, InputSize size);
 };
 
 template <concepts::Device D, concepts::Scalar T, Geometry G>
 struct ConvolutionProducts {
-  static void run(const void* queue, ConvolutionProduct product, Index batch, const void* first,
-                  const void* second, void* result) {
+  static void run(const void* queue, ConvolutionProduct product, Index batch, InputSize size,
+                  const void* first, const void* second, void* result) {
     const bool has_weight = product != ConvolutionProduct::weight_gradient;
-    ConvolutionOperands<T> operands{.batch = batch};
+    ConvolutionOperands<T> operands{.batch = batch, .size = size};
     (product == ConvolutionProduct::input_gradient ? operands.dy : operands.x) =
         static_cast<const T*>(first);
     (has_weight ? operands.weight : operands.dy) = static_cast<const T*>(second);
@@ -46,8 +46,8 @@ struct ConvolutionProducts {
     }
   }
 
-  static std::size_t workspace(const void* queue, Index batch) {
-    return Convolution<D, T, G>::workspace(*static_cast<const Queue<D>*>(queue), batch, true);
+  static std::size_t workspace(const void* queue, Index batch, InputSize size) {
+    return Convolution<D, T, G>::workspace(*static_cast<const Queue<D>*>(queue), batch, true, size);
   }
 
   static constexpr ErasedConvolution erased{G, run, workspace};

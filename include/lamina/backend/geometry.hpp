@@ -6,6 +6,7 @@
 // size then apply only to the geometry that `at` returns for an actual size.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 
 #include "lamina/core/platform/compiler.hpp"
@@ -60,14 +61,15 @@ struct WindowAxis {
     return result;
   }
 
-  // Returns a dynamic axis with this extent of its input. A static axis is returned as it is.
+  // Returns a dynamic axis with this extent of its input. A static axis is returned as it is. An
+  // empty batch may have any extent, so one that is too short for a window is raised.
   constexpr WindowAxis at(Index extent) const {
     if (in != dynamic) return *this;
     WindowAxis result = *this;
-    result.in = extent;
+    result.in = (std::max)({extent, least_input(), Index{1}});
     result.overhang = 0;
     if (overhang == 0) return result;
-    return result.with_windows((extent - least_input()) / stride + 1);
+    return result.with_windows((result.in - least_input()) / stride + 1);
   }
 
   // Returns the shortest input that has a window, which is zero or less if the padding alone has

@@ -80,7 +80,7 @@ template <class Tied>
 struct TiedLayer {
   static constexpr std::string_view name = "Transposed";
 
-  template <concepts::StaticShape>
+  template <concepts::Shape>
   using Bound = Tied;
 };
 
@@ -109,6 +109,9 @@ constexpr auto lower_with_shared_weights(auto& builder, std::string_view name, F
                        }) {
     return with_error_types<Self, OwnerLayer>(
         LAMINA_NEEDS(false, "Transposed needs a node that is a Linear, a Conv1d or a Conv2d"));
+  } else if constexpr (requires { requires BoundTo<OwnerLayer, OwnerInput>::Type::loses_size; }) {
+    return with_error_types<Self, OwnerLayer>(LAMINA_NEEDS(
+        false, "Transposed needs a stride of 1 along a dynamic axis, or its size is ambiguous"));
   } else if constexpr (!std::same_as<decltype(own_values(input)),
                                      NetworkResult<OwnerLayer, OwnerInput>>) {
     return with_error_types<Self, NetworkResult<OwnerLayer, OwnerInput>,

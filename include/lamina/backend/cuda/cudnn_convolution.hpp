@@ -17,8 +17,8 @@ namespace lamina::inline LAMINA_ISA::detail::cuda {
 // in an int, pads both ends of an axis equally, and always takes every window that fits. For a
 // dynamic geometry, this says whether cuDNN can describe some of its sizes.
 constexpr bool fits_cudnn(const Geometry& g) {
-  if (g.y.windows > 0 || g.x.windows > 0 || g.y.overhang != 0 || g.x.overhang != 0) return false;
-  if (g.is_dynamic()) return true;
+  if (g.y.windows > 0 || g.x.windows > 0) return false;
+  if (g.is_dynamic()) return g.y.overhang <= 0 && g.x.overhang <= 0;
   return (std::max)({g.y.padded() * g.x.padded() * g.in_channels, g.out_size(),
                      g.depth() * g.out_channels, g.y.stride, g.x.stride}) <=
          (std::numeric_limits<int>::max)();

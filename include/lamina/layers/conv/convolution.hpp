@@ -20,7 +20,7 @@ struct Conv2d {
   using Given = detail::OptionList<Options...>;
   static constexpr detail::SlidingWindow window = detail::window_of<Options...>(Kernel, 1);
 
-  template <concepts::StaticShape In>
+  template <concepts::Shape In>
   static constexpr auto requirements() {
     return LAMINA_NEEDS(Given::only({stride, padding, dilation, groups, no_bias}),
                         "Conv2d takes no options but Stride, Padding or SamePadding, Dilation, "
@@ -32,13 +32,15 @@ struct Conv2d {
                         "Conv2d needs a positive kernel and stride, and no negative padding") &&
            LAMINA_NEEDS(detail::at_least(window.dilation, 1), "Conv2d needs a positive dilation") &&
            LAMINA_NEEDS(In::rank == 3, "Conv2d needs an input of (channels, height, width)") &&
+           LAMINA_NEEDS(detail::extent_of<In>(0) != dynamic,
+                        "Conv2d needs a static number of channels") &&
            LAMINA_NEEDS(window.groups_divide<In>(Channels),
                         "Conv2d needs Groups that divide its input and output channels") &&
            LAMINA_NEEDS(window.fits<In>(),
                         "Conv2d needs a kernel no larger than its padded input, once dilated");
   }
 
-  template <concepts::StaticShape In>
+  template <concepts::Shape In>
   using Bound =
       detail::BoundConvolution<window.geometry_for<In>(Channels), !Given::has(no_bias), 2>;
 };
@@ -56,7 +58,7 @@ struct Conv1d {
   using Given = detail::OptionList<Options...>;
   static constexpr detail::SlidingWindow window = detail::window_of<Options...>(Kernel, 1);
 
-  template <concepts::StaticShape In>
+  template <concepts::Shape In>
   static constexpr auto requirements() {
     return LAMINA_NEEDS(Given::only({stride, padding, dilation, groups, no_bias}),
                         "Conv1d takes no options but Stride, Padding or SamePadding, Dilation, "
@@ -69,13 +71,15 @@ struct Conv1d {
                         "Conv1d needs a positive kernel and stride, and no negative padding") &&
            LAMINA_NEEDS(detail::at_least(window.dilation, 1), "Conv1d needs a positive dilation") &&
            LAMINA_NEEDS(In::rank == 2, "Conv1d needs an input of (channels, length)") &&
+           LAMINA_NEEDS(detail::extent_of<In>(0) != dynamic,
+                        "Conv1d needs a static number of channels") &&
            LAMINA_NEEDS(window.groups_divide<In>(Channels),
                         "Conv1d needs Groups that divide its input and output channels") &&
            LAMINA_NEEDS(window.fits<In>(),
                         "Conv1d needs a kernel no larger than its padded input, once dilated");
   }
 
-  template <concepts::StaticShape In>
+  template <concepts::Shape In>
   using Bound =
       detail::BoundConvolution<window.geometry_for<In>(Channels), !Given::has(no_bias), 1>;
 };

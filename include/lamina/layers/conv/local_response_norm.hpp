@@ -6,12 +6,13 @@
 // channels: a SIMD vector of them on the CPU, and one on a GPU.
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <type_traits>
 
 #include "lamina/backend/rowwise_kernels.hpp"
 #include "lamina/layers/coefficients.hpp"
-#include "lamina/layers/layer.hpp"
+#include "lamina/layers/conv/window.hpp"
 
 namespace lamina::inline LAMINA_ISA::detail {
 
@@ -26,6 +27,8 @@ template <Index Channels, Index Size>
 struct NeighbouringChannels {
   static constexpr Index channels = Channels;
   static constexpr Index count = Size;
+
+  explicit NeighbouringChannels(InputSize /*size*/) {}
 
   // Returns the sum of the neighbours' squares or, for `Back`, of their values.
   template <bool Back, concepts::Scalar T, class Columns>
@@ -47,15 +50,22 @@ struct NeighbouringPixels {
   static constexpr Index channels = Channels;
   static constexpr Index count = Size * Size;
 
+  Divisor<Height> height;
+  Divisor<Width> width;
+
+  // Only an empty batch can have an extent of zero.
+  explicit NeighbouringPixels(InputSize size)
+      : height((std::max)(size.height, Index{1})), width((std::max)(size.width, Index{1})) {}
+
   // Returns the sum of the neighbours' squares or, for `Back`, of their values.
   template <bool Back, concepts::Scalar T, class Columns>
-  LAMINA_INLINE LAMINA_HOST_DEVICE static auto sum(const T* array, Index pixel, Columns columns) {
-    const Range down = shifts<Back>(pixel / Width % Height, Height);
-    const Range across = shifts<Back>(pixel % Width, Width);
+  LAMINA_INLINE LAMINA_HOST_DEVICE auto sum(const T* array, Index pixel, Columns columns) const {
+    const Range down = shifts<Back>(height.remainder(width.quotient(pixel)), height.value());
+    const Range across = shifts<Back>(width.remainder(pixel), width.value());
     typename Columns::Value total{T(0)};
     for (Index y = down.begin; y < down.end; ++y) {
       for (Index x = across.begin; x < across.end; ++x) {
-        const auto value = columns.load(array + (pixel + y * Width + x) * Channels);
+        const auto value = columns.load(array + (pixel + y * width.value() + x) * Channels);
         total += Back ? value : value * value;
       }
     }
@@ -102,13 +112,14 @@ struct ResponseDivisor {
 // This is the forward kernel.
 template <concepts::Scalar T, class Window>
 struct ResponseNormForward {
+  Window window;
   ResponseDivisor<T> divisor;
   T* y;
   const T* x;
 
   LAMINA_HOST_DEVICE void operator()(Index pixel, auto channels) const {
     const Index at = pixel * Window::channels;
-    const auto base = divisor.base(Window::template sum<false>(x, pixel, channels));
+    const auto base = divisor.base(window.template sum<false>(x, pixel, channels));
     channels.store(y + at, channels.load(x + at) / divisor.power(base));
   }
 };
@@ -118,6 +129,7 @@ struct ResponseNormForward {
 // Recomputing the base is cheaper than saving it.
 template <concepts::Scalar T, class Window>
 struct ResponseNormDirectGradient {
+  Window window;
   ResponseDivisor<T> divisor;
   T* dx;
   T* terms;
@@ -126,7 +138,7 @@ struct ResponseNormDirectGradient {
 
   LAMINA_HOST_DEVICE void operator()(Index pixel, auto channels) const {
     const Index at = pixel * Window::channels;
-    const auto base = divisor.base(Window::template sum<false>(x, pixel, channels));
+    const auto base = divisor.base(window.template sum<false>(x, pixel, channels));
     const auto direct = channels.load(dy + at) / divisor.power(base);
     channels.store(dx + at, direct);
     channels.store(terms + at, direct * channels.load(x + at) / base);
@@ -137,6 +149,7 @@ struct ResponseNormDirectGradient {
 // It computes dx -= 2 beta gain x * (the sum of the terms of the windows that contain x).
 template <concepts::Scalar T, class Window>
 struct ResponseNormWindowGradient {
+  Window window;
   T factor;
   T* dx;
   const T* terms;
@@ -144,13 +157,13 @@ struct ResponseNormWindowGradient {
 
   LAMINA_HOST_DEVICE void operator()(Index pixel, auto channels) const {
     const Index at = pixel * Window::channels;
-    const auto window_sum = Window::template sum<true>(terms, pixel, channels);
+    const auto window_sum = window.template sum<true>(terms, pixel, channels);
     channels.store(dx + at, channels.load(dx + at) - window_sum * channels.load(x + at) * factor);
   }
 };
 
 // Implements `LocalResponseNorm` for the input shape `In`. `Given` is the layer's OptionList.
-template <concepts::StaticShape In, Index Size, class Given>
+template <concepts::Shape In, Index Size, class Given>
 struct BoundResponseNorm {
   using Output = In;
 
@@ -166,7 +179,7 @@ struct BoundResponseNorm {
 
   static constexpr Traits traits{.layout = Layout::channels_last,
                                  .keeps_output = false,
-                                 .flops = (2 * Window::count + 4) * In::size,
+                                 .flops = (2 * Window::count + 4) * static_size<In>,
                                  .definition = {.computes = Given::has(OptionKind::within_map)
                                                                 ? Computes::response_norm_within_map
                                                                 : Computes::response_norm,
@@ -178,9 +191,10 @@ struct BoundResponseNorm {
   template <class Context>
   static void forward(const Context& context) {
     using T = typename Context::Scalar;
-    for_each_cell<T>(context.queue(), grid(context.batch_size()),
-                     ResponseNormForward<T, Window>{make_divisor<T>(), context.output().data(),
-                                                    context.input().data()});
+    for_each_cell<T>(
+        context.queue(), grid(context.input().size()),
+        ResponseNormForward<T, Window>{Window(size_of_images(context.input())), make_divisor<T>(),
+                                       context.output().data(), context.input().data()});
   }
 
   template <class Context>
@@ -189,27 +203,28 @@ struct BoundResponseNorm {
     T* dx = context.input_gradient().data();
     if (dx == nullptr) return;
     auto queue = context.queue();
-    T* terms = queue.workspace.template take<T>(context.batch_size() * In::size);
+    T* terms = queue.workspace.template take<T>(context.input().size());
     const T* x = context.input().data();
     const T* dy = context.output_gradient().data();
-    const RowGrid pixels = grid(context.batch_size());
+    const RowGrid pixels = grid(context.input().size());
+    const Window window(size_of_images(context.input()));
     const ResponseDivisor<T> divisor = make_divisor<T>();
     for_each_cell<T>(queue, pixels,
-                     ResponseNormDirectGradient<T, Window>{divisor, dx, terms, x, dy});
-    for_each_cell<T>(
-        queue, pixels,
-        ResponseNormWindowGradient<T, Window>{2 * divisor.beta * divisor.gain, dx, terms, x});
+                     ResponseNormDirectGradient<T, Window>{window, divisor, dx, terms, x, dy});
+    for_each_cell<T>(queue, pixels,
+                     ResponseNormWindowGradient<T, Window>{window, 2 * divisor.beta * divisor.gain,
+                                                           dx, terms, x});
   }
 
   template <class Context>
   static std::size_t workspace(const Context& context) {
     Workspace scratch = context.queue().workspace;
-    if (context.training()) scratch.take<typename Context::Scalar>(context.batch_size() * In::size);
+    if (context.training()) scratch.take<typename Context::Scalar>(context.input().size());
     return scratch.used();
   }
 
-  static RowGrid grid(Index batch) {
-    return {.rows = batch * In::size / channels, .columns = channels, .reads = Window::count};
+  static RowGrid grid(Index elements) {
+    return {.rows = elements / channels, .columns = channels, .reads = Window::count};
   }
 
   template <concepts::Scalar T>
@@ -245,7 +260,7 @@ struct LocalResponseNorm {
   template <detail::OptionKind Kind>
   static constexpr bool negative = Given::template get<Kind>(detail::Real{0}).value < 0;
 
-  template <concepts::StaticShape In>
+  template <concepts::Shape In>
   static constexpr auto requirements() {
     return LAMINA_NEEDS(Given::only({alpha, beta, offset, within_map}),
                         "LocalResponseNorm takes no options but Alpha, Beta, Offset and WithinMap, "
@@ -256,11 +271,13 @@ struct LocalResponseNorm {
            LAMINA_NEEDS(
                In::rank > 1,
                "LocalResponseNorm needs an input of (channels, length) or with more axes") &&
+           LAMINA_NEEDS(detail::extent_of<In>(0) != dynamic,
+                        "LocalResponseNorm needs a static number of channels") &&
            LAMINA_NEEDS(In::rank == 3 || !Given::has(within_map),
                         "LocalResponseNorm needs (channels, height, width) for WithinMap");
   }
 
-  template <concepts::StaticShape In>
+  template <concepts::Shape In>
   using Bound = detail::BoundResponseNorm<In, Size, Given>;
 };
 

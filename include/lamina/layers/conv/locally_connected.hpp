@@ -92,7 +92,7 @@ struct LocallyConnected2d {
   using Given = detail::OptionList<Options...>;
   static constexpr detail::SlidingWindow window = detail::window_of<Options...>(Kernel, 1);
 
-  template <concepts::StaticShape In>
+  template <concepts::Shape In>
   static constexpr auto requirements() {
     return LAMINA_NEEDS(
                Given::only({stride, padding, no_bias}),
@@ -103,11 +103,14 @@ struct LocallyConnected2d {
                "LocallyConnected2d needs a positive kernel and stride, and no negative padding") &&
            LAMINA_NEEDS(In::rank == 3,
                         "LocallyConnected2d needs an input of (channels, height, width)") &&
+           LAMINA_NEEDS(
+               !In::is_dynamic,
+               "LocallyConnected2d needs a static shape, since each pixel has its own weights") &&
            LAMINA_NEEDS(window.fits<In>(),
                         "LocallyConnected2d needs a kernel no larger than its padded input");
   }
 
-  template <concepts::StaticShape In>
+  template <concepts::Shape In>
   using Bound =
       detail::BoundLocallyConnected<window.geometry_for<In>(Channels), !Given::has(no_bias)>;
 };

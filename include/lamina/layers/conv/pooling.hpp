@@ -22,11 +22,12 @@ template <Pool Which, Geometry G, int Dimensions = 2>
 struct BoundPool {
   using Output = OutputImage<G, Dimensions>;
   static constexpr Geometry geometry = G;
+  static constexpr Index window_size = G.y.kernel * G.x.kernel;
 
   // A max pool saves the argmax index of each window, so its backward pass needs neither the input
   // nor the output. This is the room for one sample's indices. Each is a byte if the window has
   // fewer than 256 elements, and otherwise a scalar.
-  static constexpr Index argmax_count = Which == Pool::max ? argmax_per_sample(G) : 0;
+  static constexpr Index argmax_count = Which == Pool::max ? argmax_per_sample(G.at({})) : 0;
 
   static constexpr Traits traits{
       .kind = Which == Pool::max ? Kind::max_pool : Kind::opaque,
@@ -35,9 +36,16 @@ struct BoundPool {
       .keeps_output = false,
       .saved_scalars = has_byte_argmax(G) ? 0 : argmax_count,
       .saved_bytes = has_byte_argmax(G) ? argmax_count : 0,
-      .flops = G.x.adaptive > 0 ? G.in_size() : G.out_size() * G.y.kernel* G.x.kernel,
+      .flops = G.x.adaptive > 0 ? G.at({}).in_size() : G.at({}).out_size() * window_size,
       .definition = {.computes = Which == Pool::max ? Computes::max_pool : Computes::average_pool,
                      .geometry = &geometry}};
+
+  static void sizes(LayerSizes& sizes) {
+    const SymInt outputs = size_windows(sizes, G);
+    sizes.flops = G.x.adaptive > 0 ? sizes.input_size() : outputs * window_size;
+    if (Which != Pool::max) return;
+    (has_byte_argmax(G) ? sizes.saved_bytes : sizes.saved_scalars) = outputs + argmax_padding;
+  }
 
   template <class Context>
   using Kernel = Pooling<typename Context::Device, typename Context::Scalar>;
@@ -62,7 +70,7 @@ struct BoundPool {
 
   template <class Context>
   static PoolingOperands<typename Context::Scalar> operands(const Context& context) {
-    return {.geometry = G,
+    return {.geometry = G.at(size_of_images(context.input())),
             .batch = context.batch_size(),
             .x = context.input().data(),
             .y = context.output().data(),
@@ -88,7 +96,7 @@ struct MaxPool2d {
   using Spelling = MaxPool2d;
   static constexpr detail::SlidingWindow window = detail::window_of<Options...>(Kernel, Kernel);
 
-  template <concepts::StaticShape In>
+  template <concepts::Shape In>
   static constexpr auto requirements() {
     return LAMINA_NEEDS(detail::are_pool_options<Options...>,
                         "MaxPool2d takes no options but Stride, Padding and CeilMode, once each") &&
@@ -97,11 +105,13 @@ struct MaxPool2d {
            LAMINA_NEEDS(window.padded_by_half_at_most(),
                         "MaxPool2d needs padding of at most half its kernel") &&
            LAMINA_NEEDS(In::rank == 3, "MaxPool2d needs an input of (channels, height, width)") &&
+           LAMINA_NEEDS(detail::extent_of<In>(0) != dynamic,
+                        "MaxPool2d needs a static number of channels") &&
            LAMINA_NEEDS(window.fits<In>(),
                         "MaxPool2d needs a kernel no larger than its padded input");
   }
 
-  template <concepts::StaticShape In>
+  template <concepts::Shape In>
   using Bound = detail::BoundPool<detail::Pool::max, window.geometry_for<In>()>;
 };
 
@@ -116,7 +126,7 @@ struct AvgPool2d {
   using Spelling = AvgPool2d;
   static constexpr detail::SlidingWindow window = detail::window_of<Options...>(Kernel, Kernel);
 
-  template <concepts::StaticShape In>
+  template <concepts::Shape In>
   static constexpr auto requirements() {
     return LAMINA_NEEDS(detail::are_pool_options<Options...>,
                         "AvgPool2d takes no options but Stride, Padding and CeilMode, once each") &&
@@ -125,11 +135,13 @@ struct AvgPool2d {
            LAMINA_NEEDS(window.padded_by_half_at_most(),
                         "AvgPool2d needs padding of at most half its kernel") &&
            LAMINA_NEEDS(In::rank == 3, "AvgPool2d needs an input of (channels, height, width)") &&
+           LAMINA_NEEDS(detail::extent_of<In>(0) != dynamic,
+                        "AvgPool2d needs a static number of channels") &&
            LAMINA_NEEDS(window.fits<In>(),
                         "AvgPool2d needs a kernel no larger than its padded input");
   }
 
-  template <concepts::StaticShape In>
+  template <concepts::Shape In>
   using Bound = detail::BoundPool<detail::Pool::average, window.geometry_for<In>()>;
 };
 
@@ -142,20 +154,22 @@ struct AdaptiveAvgPool2d {
   friend detail::PartAccess;
   using Spelling = AdaptiveAvgPool2d;
 
-  template <concepts::StaticShape In>
+  template <concepts::Shape In>
   static constexpr detail::Geometry geometry{.y = {.in = In::extents[1], .adaptive = Size.height},
                                              .x = {.in = In::extents[2], .adaptive = Size.width},
                                              .in_channels = In::extents[0],
                                              .out_channels = In::extents[0]};
 
-  template <concepts::StaticShape In>
+  template <concepts::Shape In>
   static constexpr auto requirements() {
     return LAMINA_NEEDS(detail::at_least(Size, 1), "AdaptiveAvgPool2d needs a positive size") &&
            LAMINA_NEEDS(In::rank == 3,
-                        "AdaptiveAvgPool2d needs an input of (channels, height, width)");
+                        "AdaptiveAvgPool2d needs an input of (channels, height, width)") &&
+           LAMINA_NEEDS(detail::extent_of<In>(0) != dynamic,
+                        "AdaptiveAvgPool2d needs a static number of channels");
   }
 
-  template <concepts::StaticShape In>
+  template <concepts::Shape In>
   using Bound = detail::BoundPool<detail::Pool::average, geometry<In>>;
 };
 

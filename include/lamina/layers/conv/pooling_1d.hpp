@@ -17,7 +17,7 @@ struct MaxPool1d {
   using Spelling = MaxPool1d;
   static constexpr detail::SlidingWindow window = detail::window_of<Options...>(Kernel, Kernel);
 
-  template <concepts::StaticShape In>
+  template <concepts::Shape In>
   static constexpr auto requirements() {
     return LAMINA_NEEDS(detail::are_pool_options<Options...>,
                         "MaxPool1d takes no options but Stride, Padding and CeilMode, once each") &&
@@ -27,11 +27,13 @@ struct MaxPool1d {
            LAMINA_NEEDS(window.padded_by_half_at_most(),
                         "MaxPool1d needs padding of at most half its kernel") &&
            LAMINA_NEEDS(In::rank == 2, "MaxPool1d needs an input of (channels, length)") &&
+           LAMINA_NEEDS(detail::extent_of<In>(0) != dynamic,
+                        "MaxPool1d needs a static number of channels") &&
            LAMINA_NEEDS(window.fits<In>(),
                         "MaxPool1d needs a kernel no larger than its padded input");
   }
 
-  template <concepts::StaticShape In>
+  template <concepts::Shape In>
   using Bound = detail::BoundPool<detail::Pool::max, window.geometry_for<In>(), 1>;
 };
 
@@ -46,7 +48,7 @@ struct AvgPool1d {
   using Spelling = AvgPool1d;
   static constexpr detail::SlidingWindow window = detail::window_of<Options...>(Kernel, Kernel);
 
-  template <concepts::StaticShape In>
+  template <concepts::Shape In>
   static constexpr auto requirements() {
     return LAMINA_NEEDS(detail::are_pool_options<Options...>,
                         "AvgPool1d takes no options but Stride, Padding and CeilMode, once each") &&
@@ -56,11 +58,13 @@ struct AvgPool1d {
            LAMINA_NEEDS(window.padded_by_half_at_most(),
                         "AvgPool1d needs padding of at most half its kernel") &&
            LAMINA_NEEDS(In::rank == 2, "AvgPool1d needs an input of (channels, length)") &&
+           LAMINA_NEEDS(detail::extent_of<In>(0) != dynamic,
+                        "AvgPool1d needs a static number of channels") &&
            LAMINA_NEEDS(window.fits<In>(),
                         "AvgPool1d needs a kernel no larger than its padded input");
   }
 
-  template <concepts::StaticShape In>
+  template <concepts::Shape In>
   using Bound = detail::BoundPool<detail::Pool::average, window.geometry_for<In>(), 1>;
 };
 
@@ -73,19 +77,21 @@ struct AdaptiveAvgPool1d {
   friend detail::PartAccess;
   using Spelling = AdaptiveAvgPool1d;
 
-  template <concepts::StaticShape In>
+  template <concepts::Shape In>
   static constexpr detail::Geometry geometry{.y = {},
                                              .x = {.in = In::extents[1], .adaptive = Length},
                                              .in_channels = In::extents[0],
                                              .out_channels = In::extents[0]};
 
-  template <concepts::StaticShape In>
+  template <concepts::Shape In>
   static constexpr auto requirements() {
     return LAMINA_NEEDS(Length > 0, "AdaptiveAvgPool1d needs a positive length") &&
-           LAMINA_NEEDS(In::rank == 2, "AdaptiveAvgPool1d needs an input of (channels, length)");
+           LAMINA_NEEDS(In::rank == 2, "AdaptiveAvgPool1d needs an input of (channels, length)") &&
+           LAMINA_NEEDS(detail::extent_of<In>(0) != dynamic,
+                        "AdaptiveAvgPool1d needs a static number of channels");
   }
 
-  template <concepts::StaticShape In>
+  template <concepts::Shape In>
   using Bound = detail::BoundPool<detail::Pool::average, geometry<In>, 1>;
 };
 

@@ -31,29 +31,39 @@ struct ReversedWindow {
             output_padding.width < window.dilation.width);
   }
 
-  template <concepts::StaticShape In>
+  template <concepts::Shape In>
   constexpr bool has_output() const {
-    return along(&Extent::height, extent_of<In>(1)).in > 0 &&
-           along(&Extent::width, extent_of<In>(2)).in > 0;
+    return has_output(&Extent::height, extent_of<In>(1)) &&
+           has_output(&Extent::width, extent_of<In>(2));
   }
 
   // Returns the ordinary convolution's geometry, given the transposed one's output `channels`.
-  template <concepts::StaticShape In>
+  template <concepts::Shape In>
   constexpr Geometry geometry_for(Index channels) const {
-    return {.y = along(&Extent::height, extent_of<In>(1)).with_windows(extent_of<In>(1)),
-            .x = along(&Extent::width, extent_of<In>(2)).with_windows(extent_of<In>(2)),
+    return {.y = along(&Extent::height, extent_of<In>(1)),
+            .x = along(&Extent::width, extent_of<In>(2)),
             .in_channels = channels,
             .out_channels = extent_of<In>(0),
             .groups = window.groups};
   }
 
  private:
-  // Describes one axis of the ordinary convolution, with an input size that gives this many
-  // windows.
-  constexpr WindowAxis along(Index Extent::* axis, Index windows) const {
-    WindowAxis path = window.along(axis, 0);
-    path.in = path.start(windows - 1) + path.span() - path.padding + output_padding.*axis;
+  // Describes one axis of the ordinary convolution for any size of its input, which is the output
+  // padding longer than its windows need.
+  constexpr WindowAxis along_any(Index Extent::* axis) const {
+    WindowAxis path = window.along(axis, dynamic);
+    path.overhang = -(output_padding.*axis);
     return path;
+  }
+
+  // Describes that axis with the input size that gives this many windows.
+  constexpr WindowAxis along(Index Extent::* axis, Index windows) const {
+    const WindowAxis path = along_any(axis);
+    return windows == dynamic ? path : path.at(shortest_input(path, windows));
+  }
+
+  constexpr bool has_output(Index Extent::* axis, Index windows) const {
+    return windows == dynamic || shortest_input(along_any(axis), windows) > 0;
   }
 };
 
@@ -78,7 +88,7 @@ struct ConvTranspose2d {
   static constexpr detail::ReversedWindow reversed{
       window, Given::template get<detail::OptionKind::output_padding>(Extent{0})};
 
-  template <concepts::StaticShape In>
+  template <concepts::Shape In>
   static constexpr auto requirements() {
     return LAMINA_NEEDS(Given::only({stride, padding, output_padding, dilation, groups, no_bias}) &&
                             !window.same,
@@ -93,13 +103,15 @@ struct ConvTranspose2d {
                         "stride or its dilation") &&
            LAMINA_NEEDS(In::rank == 3,
                         "ConvTranspose2d needs an input of (channels, height, width)") &&
+           LAMINA_NEEDS(detail::extent_of<In>(0) != dynamic,
+                        "ConvTranspose2d needs a static number of channels") &&
            LAMINA_NEEDS(window.groups_divide<In>(Channels),
                         "ConvTranspose2d needs Groups that divide its input and output channels") &&
            LAMINA_NEEDS(reversed.has_output<In>(),
                         "ConvTranspose2d needs padding that leaves some of its output");
   }
 
-  template <concepts::StaticShape In>
+  template <concepts::Shape In>
   using Bound = detail::BoundTransposedConvolution<reversed.geometry_for<In>(Channels),
                                                    !Given::has(no_bias), 2>;
 };

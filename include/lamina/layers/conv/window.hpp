@@ -1,13 +1,16 @@
 // Works out the sizes of a window that slides over a (channels, height, width) input, for
-// convolutions and pools. All of it runs at compile time. A (channels, length) input is treated as
-// an image of one row.
+// convolutions and pools. That happens at compile time, except that a dynamic extent gets a
+// symbolic size when the model is built. A (channels, length) input is treated as an image of one
+// row.
 #pragma once
 
+#include <algorithm>
 #include <concepts>
 #include <type_traits>
 
 #include "lamina/layers/layer.hpp"
 #include "lamina/layers/options.hpp"
+#include "lamina/layers/sizes.hpp"
 
 namespace lamina {
 
@@ -60,7 +63,7 @@ struct SlidingWindow {
            dilation.height == dilation.width;
   }
 
-  template <concepts::StaticShape In>
+  template <concepts::Shape In>
   constexpr bool groups_divide(Index out_channels) const {
     return groups > 0 && extent_of<In>(0) % groups == 0 && out_channels % groups == 0;
   }
@@ -76,37 +79,41 @@ struct SlidingWindow {
   }
 
   // Returns the geometry of the window on an input of shape `In`.
-  template <concepts::StaticShape In>
+  template <concepts::Shape In>
   constexpr Geometry geometry_for(Index out_channels = extent_of<In>(0)) const {
-    return {.y = In::rank == 2 ? WindowAxis{}
-                               : apply_same_or_ceil(along(&Extent::height, extent_of<In>(1))),
-            .x = apply_same_or_ceil(along(&Extent::width, extent_of<In>(In::rank - 1))),
+    return {.y = In::rank == 2 ? WindowAxis{} : over(&Extent::height, extent_of<In>(1)),
+            .x = over(&Extent::width, extent_of<In>(In::rank - 1)),
             .in_channels = extent_of<In>(0),
             .out_channels = out_channels,
             .groups = groups};
   }
 
-  // Returns whether there is room for at least one window along each axis.
-  template <concepts::StaticShape In>
+  // Returns whether there is room for at least one window along each static axis.
+  template <concepts::Shape In>
   constexpr bool fits() const {
-    return (In::rank == 2 || has_window(along(&Extent::height, extent_of<In>(1)))) &&
-           has_window(along(&Extent::width, extent_of<In>(In::rank - 1)));
+    return (In::rank == 2 || has_window(&Extent::height, extent_of<In>(1))) &&
+           has_window(&Extent::width, extent_of<In>(In::rank - 1));
   }
 
  private:
-  constexpr bool has_window(const WindowAxis& path) const {
-    return same || path.span() <= path.padded() + (ceil ? path.stride - 1 : 0);
-  }
-
-  // Adjusts an axis's padding and number of windows for `SamePadding` or `CeilMode`.
-  constexpr WindowAxis apply_same_or_ceil(WindowAxis path) const {
+  // Describes the window along a dynamic axis, with the effect of `SamePadding` or `CeilMode`.
+  constexpr WindowAxis over_any(Index Extent::* axis) const {
+    WindowAxis path = along(axis, dynamic);
     if (same) {
       path.padding = (path.span() - 1) / 2;
-      return path.with_windows(path.in);
+      path.overhang = (path.span() - 1) % 2;
     }
-    if (!ceil) return path;
-    const Index last = divide_up(path.padded() - path.span(), path.stride);
-    return path.with_windows(path.start(last) < path.in ? last + 1 : last);
+    // The last window must start before the input ends.
+    if (ceil) path.overhang = (std::min)(path.stride, path.span() - path.padding) - 1;
+    return path;
+  }
+
+  constexpr WindowAxis over(Index Extent::* axis, Index in) const {
+    return in == dynamic ? over_any(axis) : over_any(axis).at(in);
+  }
+
+  constexpr bool has_window(Index Extent::* axis, Index in) const {
+    return in == dynamic || in >= over_any(axis).least_input();
   }
 };
 
@@ -130,6 +137,43 @@ using ImageShape =
 
 // This is the output shape of a convolution or pool with the geometry `G`.
 template <Geometry G, int Dimensions = 2>
-using OutputImage = ImageShape<Dimensions, G.out_channels, G.y.out(), G.x.out()>;
+using OutputImage = ImageShape<Dimensions, G.out_channels, G.out_height(), G.out_width()>;
+
+// Returns the size of the images, or of the sequences, in a view of a batch.
+template <class Images>
+InputSize size_of_images(const Images& images) {
+  constexpr int last = Images::Shape::rank - 1;
+  return {.height = last == 2 ? 1 : images.extent(2), .width = images.extent(last)};
+}
+
+// Returns the words for one of a sample's spatial axes in an error message.
+constexpr const char* spatial_axis_name(std::size_t axis, std::size_t rank) {
+  if (rank == 2) return "a length";
+  return axis == 1 ? "a height" : "a width";
+}
+
+// Returns the number of windows along a dynamic axis of `in` elements.
+LAMINA_LAZY SymInt count_windows(const WindowAxis& path, const SymInt& in) {
+  if (path.adaptive > 0) return path.adaptive;
+  return floor_divide(in + (path.stride - path.least_input()), path.stride);
+}
+
+// Sets the dynamic extents of a convolution's or a pool's output, and makes the model refuse an
+// input that has no window. Returns the number of elements in one sample of the output.
+LAMINA_LAZY SymInt size_windows(LayerSizes& sizes, const Geometry& g) {
+  const std::size_t rank = sizes.output.size();
+  SymInt elements = g.out_channels;
+  for (std::size_t axis = 1; axis < rank; ++axis) {
+    const WindowAxis& path = axis + 1 == rank ? g.x : g.y;
+    if (path.in == dynamic) {
+      const SymInt& in = sizes.inputs[0][axis];
+      const Index least = (std::max)(path.least_input(), Index{1});
+      sizes.require_at_least(in, least, spatial_axis_name(axis, rank));
+      sizes.output[axis] = count_windows(path, in);
+    }
+    elements = elements * sizes.output[axis];
+  }
+  return elements;
+}
 
 }  // namespace lamina::inline LAMINA_ISA::detail

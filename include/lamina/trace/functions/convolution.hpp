@@ -2,6 +2,7 @@
 // the layers `Conv1d` and `Conv2d`, and share those layers' requirements and kernels.
 #pragma once
 
+#include <algorithm>
 #include <concepts>
 #include <type_traits>
 
@@ -19,6 +20,26 @@ template <concepts::Tensor... X>
 struct ComputedOn<X...> : std::type_identity<On<typename FirstTensor<X...>::Device, RealOf<X...>>> {
 };
 
+// Returns the extents of a convolution of x, which has four axes even if the convolution has one
+// dimension. Throws, or makes the model refuse a batch, if x is too small for the kernel.
+LAMINA_LAZY Extents convolved_extents(const Geometry& g, Term x, int dimensions) {
+  const char* function = x.graph->function;
+  Extents extents{x.extent(0), g.out_channels, g.out_height(), g.out_width()};
+  for (int axis = 2; axis < 4; ++axis) {
+    const WindowAxis& path = axis == 2 ? g.y : g.x;
+    if (path.in != dynamic) continue;
+    const SymInt in = x.extent(axis);
+    if (in.has_batch()) fail(function, " needs the batch on axis 0 and no other axis");
+    const Index least = (std::max)(path.least_input(), Index{1});
+    const char* what = spatial_axis_name(to_size(axis - 1), to_size(dimensions + 1));
+    if (!require_at_least(in, least, function, what)) {
+      fail(function, " needs ", what, " of at least ", least, ", but got ", in.constant);
+    }
+    extents[axis] = count_windows(path, in);
+  }
+  return extents;
+}
+
 // The kernels are compiled for one geometry, so the description depends on the shapes of the input
 // and the weight. A one-dimensional convolution runs on images of one row.
 template <int Dimensions, class Target, class In, class Filters, class... Options>
@@ -32,15 +53,14 @@ struct Convolve {
   template <Operand X, Operand Weight, Operand... Bias>
   static constexpr auto requirements() {
     constexpr bool ranks_fit = In::rank == Dimensions + 2 && Filters::rank == In::rank;
-    if constexpr (!ranks_fit || RowOf<In>::is_dynamic || Filters::is_dynamic) {
+    if constexpr (!ranks_fit || Filters::is_dynamic) {
       return LAMINA_NEEDS(ranks_fit || Dimensions != 1,
                           "conv1d needs an input of (batch, channels, length), and a weight of "
                           "(outputs, channels / groups, length)") &&
              LAMINA_NEEDS(ranks_fit,
                           "conv2d needs an input of (batch, channels, height, width), and a weight "
                           "of (outputs, channels / groups, height, width)") &&
-             LAMINA_NEEDS(false,
-                          "a convolution needs static extents, except on its input's axis 0");
+             LAMINA_NEEDS(false, "a convolution needs a weight with a static shape");
     } else {
       using Layer = std::conditional_t<Dimensions == 1, Conv1d<channels, width, Options...>,
                                        Conv2d<channels, Extent{height, width}, Options...>>;
@@ -59,8 +79,8 @@ struct Convolve {
   static constexpr Signature result(Signature x, const Signature& /*weight*/,
                                     const Signature& /*bias*/ = {}) {
     x.shape[1] = channels;
-    x.shape[2] = geometry().y.out();
-    return with_extent(x, -1, geometry().x.out());
+    x.shape[2] = geometry().out_height();
+    return with_extent(x, -1, geometry().out_width());
   }
 
   Term operator()(Term x, Term weight, Term bias = {}) const {
@@ -73,7 +93,8 @@ struct Convolve {
     } else {
       using Kernels =
           ConvolutionProducts<typename Target::Device, typename Target::Scalar, geometry()>;
-      y = convolve(Kernels::erased, ConvolutionProduct::output, x, weight);
+      y = convolve(Kernels::erased, ConvolutionProduct::output, x, weight,
+                   convolved_extents(geometry(), x, Dimensions));
     }
     return squeeze(bias.exists() ? y + reshape(bias, {channels, 1, 1}) : y, row);
   }

@@ -7,6 +7,7 @@
 #include "lamina/trace/functions/comparisons.hpp"
 #include "lamina/trace/functions/convolution.hpp"
 #include "lamina/trace/functions/indexing.hpp"
+#include "lamina/trace/functions/interpolation.hpp"
 #include "lamina/trace/functions/joining.hpp"
 #include "lamina/trace/functions/losses.hpp"
 #include "lamina/trace/functions/making.hpp"

@@ -36,14 +36,16 @@ LAMINA_LAZY Term view_gradient(const TermData& view, Term x, Term dy) {
 LAMINA_LAZY Term convolution_gradient(const Attributes& with, bool first, Term a, Term b, Term dy) {
   using enum ConvolutionProduct;
   const auto& kernels = *static_cast<const ErasedConvolution*>(with.address);
+  const auto compute = [&](ConvolutionProduct which, Term image, Term other) {
+    return convolve(kernels, which, image, other, (first ? a : b).extents());
+  };
   if (with.product == output) {
-    return first ? convolve(kernels, input_gradient, dy, b)
-                 : convolve(kernels, weight_gradient, a, dy);
+    return first ? compute(input_gradient, dy, b) : compute(weight_gradient, a, dy);
   }
   if (with.product == input_gradient) {
-    return first ? convolve(kernels, output, dy, b) : convolve(kernels, weight_gradient, dy, a);
+    return first ? compute(output, dy, b) : compute(weight_gradient, dy, a);
   }
-  return first ? convolve(kernels, input_gradient, b, dy) : convolve(kernels, output, a, dy);
+  return first ? compute(input_gradient, b, dy) : compute(output, a, dy);
 }
 
 // Returns the gradient of one operand of `node`, given the node's gradient dy. `y` is the node

@@ -6,6 +6,15 @@
 
 namespace lamina::inline LAMINA_ISA::detail::trace {
 
+// Returns the floating-point operations of any of a convolution's three products.
+LAMINA_LAZY SymInt convolution_flops(const TermGraph& graph, const TermData& term) {
+  const Geometry& geometry = static_cast<const ErasedConvolution*>(term.with.address)->geometry;
+  const ConvolutionProduct which = term.with.product;
+  const TermId dy = term.operands[which == ConvolutionProduct::weight_gradient ? 1 : 0];
+  const Extents& y = which == ConvolutionProduct::output ? term.extents : graph[dy].extents;
+  return product(y) * (2 * geometry.depth());
+}
+
 // Estimates a term's floating-point operations for a batch of these sizes, as layers count theirs.
 LAMINA_LAZY Index count_flops(const TermGraph& graph, const TermData& term, const Sizes& sizes) {
   if (term.type != ElementType::real) return 0;
@@ -20,11 +29,8 @@ LAMINA_LAZY Index count_flops(const TermGraph& graph, const TermData& term, cons
       return product(graph[term.operands[0]].extents).at(sizes);
     case Primitive::matmul:
       return 2 * size * graph[term.operands[0]].extents[term.extents.rank - 1].at(sizes);
-    case Primitive::convolution: {
-      const Geometry& geometry = static_cast<const ErasedConvolution*>(term.with.address)->geometry;
-      const Index images = graph[term.operands[0]].extents[0].at(sizes);
-      return images * 2 * geometry.out_size() * geometry.depth();
-    }
+    case Primitive::convolution:
+      return convolution_flops(graph, term).at(sizes);
     default:
       return 0;
   }

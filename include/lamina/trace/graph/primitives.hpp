@@ -165,19 +165,12 @@ LAMINA_ONE_COPY inline Term linear(Term x, Term weight, Term bias = {}) {
   return bias.exists() ? y + bias : y;
 }
 
-// Computes one of a convolution's three products. Images and weights have four axes, in PyTorch's
-// order, and the first operand is always an image.
+// Computes one of a convolution's three products, whose extents are `result`. Images and weights
+// have four axes, in PyTorch's order, and the first operand is always an image.
 LAMINA_ONE_COPY inline Term convolve(const ErasedConvolution& kernels, ConvolutionProduct which,
-                                     Term first, Term second) {
-  const Geometry& g = kernels.geometry;
+                                     Term first, Term second, const Extents& result) {
   TermData term = reading(Primitive::convolution, first, second);
-  if (which == ConvolutionProduct::output) {
-    term.extents = {first.extent(0), g.out_channels, g.y.out(), g.x.out()};
-  } else if (which == ConvolutionProduct::input_gradient) {
-    term.extents = {first.extent(0), g.in_channels, g.y.in, g.x.in};
-  } else {
-    term.extents = {g.out_channels, g.group_inputs(), g.y.kernel, g.x.kernel};
-  }
+  term.extents = result;
   term.with.product = which;
   term.with.address = &kernels;
   return record(*first.graph, term);

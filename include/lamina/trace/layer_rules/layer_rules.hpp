@@ -44,7 +44,7 @@ LAMINA_LAZY Term write_out_upsample(const LayerTerms& layer) {
   const Computes mode = layer.definition.computes;
   Term y = layer.input();
   for (int axis = y.rank() - 1; axis >= 2; --axis) {
-    const Index size = layer.output().extent(axis).constant;
+    const SymInt size = layer.output().extent(axis);
     y = mode == Computes::nearest_upsample
             ? resize_nearest(y, axis, size)
             : resize_linear(y, axis, size, mode == Computes::aligned_bilinear_upsample);

@@ -16,7 +16,9 @@ LAMINA_LAZY Term write_out_convolution(const LayerTerms& layer) {
                          : ConvolutionProduct::input_gradient;
   const Term images = unsqueeze(layer.input(), height);
   const Term filters = unsqueeze(layer.tensor(0), height);
-  const Term y = squeeze(convolve(*layer.info.convolution, which, images, filters), height);
+  Extents result = layer.output().extents();
+  if (height != 0) result.insert(2, 1);
+  const Term y = squeeze(convolve(*layer.info.convolution, which, images, filters, result), height);
   return with_bias(y, layer.tensor_along(1, 1));
 }
 

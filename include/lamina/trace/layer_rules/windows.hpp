@@ -6,7 +6,7 @@
 #include <cstdint>
 #include <vector>
 
-#include "lamina/backend/geometry.hpp"
+#include "lamina/layers/conv/window.hpp"
 #include "lamina/trace/layer_rules/layer_terms.hpp"
 
 namespace lamina::inline LAMINA_ISA::detail::trace {
@@ -26,8 +26,50 @@ struct Windows {
   }
 };
 
+// Returns the windows along a dynamic axis of x. Their positions are computed in each pass.
+LAMINA_LAZY Windows unfold_dynamic(Term x, int axis, const WindowAxis& path) {
+  TermGraph& graph = *x.graph;
+  const SymInt in = x.extent(axis);
+  const SymInt count = count_windows(path, in);
+  SymInt size = path.kernel;
+  if (path.adaptive > 0) size = path.adaptive == 1 ? in : divide_up(in, path.adaptive) + 1;
+  Extents unfolded = x.extents();
+  unfolded[axis] = count;
+  unfolded.insert(axis + 1, size);
+  // Windows that lie side by side need no copy.
+  const bool is_whole = path.padding == 0 && path.overhang == 0;
+  if (path.adaptive > 0 ? path.adaptive == 1 : is_whole && path.stride == path.kernel) {
+    return {.elements = reshape(slice(x, axis, 0, count * size), unfolded),
+            .divisors = real_count(graph, size)};
+  }
+
+  const auto number = [&](Index value) {
+    return full_of_integer(graph, {}, ElementType::i64, value);
+  };
+  const Term input = positions(graph, {1, in}, 1);
+  const Term length = slice(input, 1, in - 1, 1) + number(1);
+  const Term window = positions(graph, {count, 1}, 0);
+  Term start = window * number(path.stride) - number(path.padding);
+  Term end = length;
+  Term divisors = minimum(length + number(path.padding) - start, number(path.kernel));
+  if (path.adaptive > 0) {
+    // Counting the inputs before each bound stands in for a division of integers.
+    const Term scaled = input * number(path.adaptive);
+    start = sum(scaled + number(path.adaptive) <= window * length, only_axis(1));
+    end = sum(scaled < (window + number(1)) * length, only_axis(1));
+    divisors = end - start;
+  }
+  const Term at = start + positions(graph, {1, size}, 1);
+  const Term nearest = maximum(minimum(at, end - number(1)), number(0));
+  const AxisSet later = all_axes(x.rank() - axis + 1) & ~all_axes(2);
+  return {.elements = reshape(index_select(x, axis, reshape(nearest, {count * size})), unfolded),
+          .inside = is_whole && path.adaptive == 0 ? Term{} : unsqueeze(equal(at, nearest), later),
+          .divisors = unsqueeze(divisors, later)};
+}
+
 // Returns the windows that `path` describes, along one axis of x.
 LAMINA_LAZY Windows unfold(Tracer& tracer, Term x, int axis, const WindowAxis& path) {
+  if (path.in == dynamic) return unfold_dynamic(x, axis, path);
   const Index count = path.out();
   Index size = path.kernel;
   for (Index i = 0; i < count; ++i) size = (std::max)(size, path.window(i).size());

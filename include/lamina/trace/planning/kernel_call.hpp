@@ -29,7 +29,8 @@ struct KernelCall {
   std::vector<Place> inputs{};
   Place output{};
   // These are the AxisSlices of a kernel that works along an axis, or a GEMM's M, K and N. Random
-  // numbers and checks have `outer` samples of `length` elements, and a convolution `outer` images.
+  // numbers and checks have `outer` samples of `length` elements. A convolution has `outer` input
+  // images of `length` by `inner` pixels.
   SymInt outer = 1;
   SymInt length = 1;
   SymInt inner = 1;
@@ -183,8 +184,8 @@ void TraceKernels<D, T>::run(const Call& call) {
       return draw(queue, at, call.pass.random);
     default:
       return static_cast<const ErasedConvolution*>(with.address)
-          ->run(&queue, with.product, at.slices.outer, first_element(x),
-                first_element(at.inputs[1]), first_element(y));
+          ->run(&queue, with.product, at.slices.outer, {at.slices.length, at.slices.inner},
+                first_element(x), first_element(at.inputs[1]), first_element(y));
   }
 }
 
@@ -194,8 +195,10 @@ std::size_t TraceKernels<D, T>::workspace(const Call& call) {
   if (kernel.primitive != Primitive::convolution) {
     return Kernels::workspace(*static_cast<const Queue<D>*>(call.pass.queue));
   }
+  const Sizes sizes = call.pass.sizes();
   return static_cast<const ErasedConvolution*>(kernel.with.address)
-      ->workspace(call.pass.queue, kernel.outer.at(call.pass.sizes()));
+      ->workspace(call.pass.queue, kernel.outer.at(sizes),
+                  {kernel.length.at(sizes), kernel.inner.at(sizes)});
 }
 
 template <concepts::Device D, concepts::Scalar T>

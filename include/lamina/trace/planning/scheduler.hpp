@@ -10,6 +10,7 @@
 #include <utility>
 #include <vector>
 
+#include "lamina/trace/graph/inspection.hpp"
 #include "lamina/trace/graph/views.hpp"
 #include "lamina/trace/planning/kernel_list.hpp"
 #include "lamina/trace/planning/kernel_loops.hpp"
@@ -310,13 +311,16 @@ class Scheduler {
   }
 
   void convolve(const Place& to, const TermData& term, bool accumulate) {
-    const Geometry& geometry = static_cast<const ErasedConvolution*>(term.with.address)->geometry;
+    const bool of_input = term.with.product == ConvolutionProduct::input_gradient;
     const bool of_weight = term.with.product == ConvolutionProduct::weight_gradient;
-    const SymInt images = graph_[term.operands[0]].extents[0];
+    const Extents& x = of_input ? term.extents : graph_[term.operands[0]].extents;
+    const SymInt images = x[0];
     KernelCall kernel{.primitive = Primitive::convolution,
                       .with = term.with,
                       .outer = images,
-                      .flops = images * (2 * geometry.out_size() * geometry.depth())};
+                      .length = x[2],
+                      .inner = x[3],
+                      .flops = convolution_flops(graph_, term)};
     push_back(kernel.inputs, dense_place_of(term.operands[0], channels_last));
     push_back(kernel.inputs, dense_place_of(term.operands[1], of_weight ? channels_last : filters));
     if (of_weight && !accumulate) {
