@@ -178,8 +178,8 @@ TEST_CASE("Functions of tensors throw for dynamic extents that do not fit") {
 
 TEST_CASE("pad, interpolate and normalize throw for options that do not fit") {
   const Static<Shape<1, 1, 3>> x;
-  CHECK_THROWS_WITH((pad<3, 0>(x, {.mode = PadMode::reflect})), Contains("reflect at most 2"));
-  CHECK_THROWS_WITH((pad<0, 4>(x, {.mode = PadMode::circular})), Contains("wrap at most 3"));
+  CHECK_THROWS_WITH((pad<3, 0>(x, {.mode = PadMode::reflect})), Contains("extent of at least 4"));
+  CHECK_THROWS_WITH((pad<0, 4>(x, {.mode = PadMode::circular})), Contains("extent of at least 4"));
   CHECK_THROWS_WITH((pad<3, 0>(x, {.mode = PadMode::replicate, .value = 1})),
                     Contains("only with PadMode::constant"));
   for (const double value : {0.5, -1.0, 256.0}) {

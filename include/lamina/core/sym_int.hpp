@@ -57,6 +57,8 @@ struct Polynomial {
   Symbols* table = nullptr;
   int lowest_batch_power = 0;
   int highest_batch_power = 0;
+  // This is the polynomial's share of `SymInt::estimate`.
+  double estimate = 0;
 
   template <class Number>
   LAMINA_ONE_COPY Number at(Number batch, const auto& value_of) const {
@@ -110,12 +112,11 @@ struct SymInt {
   // Returns the number as a `Shape` would hold it, which is `dynamic` unless it is static.
   constexpr Index as_extent() const { return is_static() ? constant : dynamic; }
 
-  // Returns the number for a large batch and large symbols, by which sizes can be ordered.
+  static constexpr Index large_batch = Index{1} << 12;
+  // Returns the number for a large batch of long inputs, by which sizes can be ordered.
   double estimate() const {
-    constexpr Index large = Index{1} << 12;
-    const auto known = static_cast<double>(constant + large * (linear + large * quadratic));
-    return rest == nullptr ? known
-                           : known + rest->at(double{large}, [](int) { return double{large}; });
+    const Index known = constant + large_batch * (linear + large_batch * quadratic);
+    return static_cast<double>(known) + (rest == nullptr ? 0 : rest->estimate);
   }
 
  private:
@@ -144,6 +145,7 @@ class Symbols {
   virtual SymInt per_sample(const SymInt& a) = 0;
   virtual bool agree(const SymInt& a, const SymInt& b, std::string_view who) = 0;
   // If `what` is empty, the guard needs the two sizes to be equal.
+  // If `what` is empty, the two sizes must be equal.
   virtual void require_at_least(const SymInt& a, const SymInt& least, std::string_view who,
                                 std::string_view what) = 0;
   // Returns whether two different polynomials are equal because of what `agree` has found.
@@ -229,6 +231,16 @@ constexpr SymInt larger_of(const SymInt& a, const SymInt& b) { return a + b - sm
 inline bool agree(const SymInt& a, const SymInt& b, std::string_view who) {
   Symbols* const table = symbols_of(a, b);
   return a == b || (table != nullptr && table->agree(a, b, who));
+}
+
+// Does what `agree` does, and also takes an equation that cannot be solved for a symbol, such as
+// H W = 2 floor(H W / 2). That is still checked for each batch, but its sides stay different.
+inline bool require_equal(const SymInt& a, const SymInt& b, std::string_view who) {
+  if (agree(a, b, who)) return true;
+  Symbols* const table = symbols_of(a, b);
+  if (table == nullptr || a.degree() != b.degree()) return false;
+  table->require_at_least(a, b, who, {});
+  return true;
 }
 
 // Returns whether a size can be at least `least`. If that depends on the inputs, a batch for which

@@ -154,6 +154,13 @@ class SymbolTable final : public Symbols {
     Index number = 0;
     bool is_replaced = false;
     SymInt replacement{};
+    // This is the symbol's value for the long inputs of `SymInt::estimate`.
+    double estimate = 0;
+
+    double for_long_inputs() const {
+      if (kind == Kind::quotient) return first.estimate() / static_cast<double>(number);
+      return kind == Kind::minimum ? (std::min)(first.estimate(), second.estimate()) : 0x1p20;
+    }
 
     Index at(const InputExtents& batch, const Sizes& sizes) const {
       if (kind == Kind::quotient) return floor_divide(first.at(sizes), number);
@@ -194,6 +201,7 @@ class SymbolTable final : public Symbols {
     if (number == symbols_.size()) {
       if (number == (std::numeric_limits<std::uint16_t>::max)()) fail("too many dynamic sizes");
       push_back(symbols_, wanted);
+      symbols_.back().estimate = wanted.for_long_inputs();
     }
     return replaced(alone(static_cast<std::uint16_t>(number + 1)));
   }
@@ -228,6 +236,8 @@ class SymbolTable final : public Symbols {
           monomials.begin(), monomials.end(),
           [](const Monomial& a, const Monomial& b) { return a.batch_power < b.batch_power; });
       stored = Polynomial{monomials, this, lowest->batch_power, highest->batch_power};
+      stored.estimate = stored.at(double{SymInt::large_batch},
+                                  [this](int one) { return symbols_[to_size(one)].estimate; });
     }
     size.rest = &stored;
     return size;

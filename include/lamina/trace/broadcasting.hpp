@@ -3,6 +3,9 @@
 // Operands of equal rank stretch extents of 1. An operand of lower rank is allowed only if the
 // others already have the result's shape, and it has no batch axis. NumPy's rule would also turn
 // (batch, 1) - (batch) into a (batch, batch) matrix, which is nearly always a mistake.
+//
+// The compiler cannot tell the batch from another dynamic extent, or compare two of those. So the
+// terms check the rest when the model is constructed, or add a guard for each batch.
 #pragma once
 
 #include <algorithm>
@@ -19,8 +22,8 @@ struct Broadcast {
   bool fits = true;
 };
 
-// Broadcasts some shapes. A tensor's dynamic extent may equal a static one at run time, but a
-// traced value's batch axis may not, so `is_traced` says which they are.
+// Broadcasts some shapes. A dynamic extent may equal a static one at run time, unless it is the
+// batch axis of a traced value, so `is_traced` says which the operands are.
 constexpr Broadcast broadcast_shapes(bool is_traced, std::initializer_list<Signature> operands) {
   Broadcast result;
   for (const Signature& operand : operands) {
@@ -31,16 +34,16 @@ constexpr Broadcast broadcast_shapes(bool is_traced, std::initializer_list<Signa
       Index& extent = result.shape[axis];
       const Index own = operand.shape[axis];
       if (own == 1 || own == extent) continue;
-      result.fits =
-          result.fits && (extent == 1 || (!is_traced && (std::min)(own, extent) == dynamic));
+      const bool may_be_equal = (std::min)(own, extent) == dynamic && !(is_traced && axis == 0);
+      result.fits = result.fits && (extent == 1 || may_be_equal);
       extent = extent == 1 ? own : (std::max)(own, extent);
     }
   }
   for (const Signature& operand : operands) {
     for (int axis = 1; axis <= operand.rank() && operand.rank() < result.shape.rank; ++axis) {
       const Index own = operand.extent(-axis);
-      const bool same = own != dynamic && own == result.shape[result.shape.rank - axis];
-      result.fits = result.fits && (own == 1 || same);
+      const Index extent = result.shape[result.shape.rank - axis];
+      result.fits = result.fits && (own == 1 || own == extent || extent == dynamic);
     }
   }
   return result;

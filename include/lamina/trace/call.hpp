@@ -160,20 +160,57 @@ Term as_term(TermGraph& graph, [[maybe_unused]] Tracer* tracer, const X& x) {
   }
 }
 
+// Returns a term in whose extents the symbols that `agree` has replaced no longer appear. So an
+// extent that the compiler knows to be static is a number even before the graph is written again.
+LAMINA_ONE_COPY inline Term with_known_extents(Term term) {
+  Extents extents = term.extents();
+  const SymInt size = product(extents);
+  if (!size.has_symbols() || !size.rest->table->has_replaced) return term;
+  for (int axis = 0; axis < extents.rank; ++axis) extents[axis] = floor_divide(extents[axis], 1);
+  return reshape(term, extents);
+}
+
 // Returns a function's result as a new term of this type. `grad` must be able to tell it from its
 // operands, the last of which comes before the term `first`.
 LAMINA_ONE_COPY inline Term as_result(Term term, ElementType type, TermId first) {
-  term = cast(term, type);
+  term = with_known_extents(cast(term, type));
   return term.id < first ? reshape(term, term.extents()) : term;
 }
 
-// Throws if a tensor's dynamic extent was stretched because it happened to be 1.
+// Returns the axes whose extents are dynamic.
+constexpr AxisSet dynamic_axes_of(const Signature& x) {
+  AxisSet axes = 0;
+  for (int axis = 0; axis < x.rank(); ++axis)
+    axes |= x.shape[axis] == dynamic ? only_axis(axis) : 0;
+  return axes;
+}
+
+// Throws if one of these axes of a tensor was stretched because its extent happened to be 1. The
+// axes of x and of the result line up at the back.
+LAMINA_ONE_COPY inline void check_not_stretched(const char* function, const Extents& x,
+                                                AxisSet axes, const Extents& result) {
+  for (int axis = 0; axis < x.rank; ++axis) {
+    if (!contains(axes, axis) || x[axis] == result[axis + result.rank - x.rank]) continue;
+    fail(function, " cannot broadcast the shape ", shape_text(x), " to ", shape_text(result),
+         ", since a dynamic extent never stretches");
+  }
+}
+
+LAMINA_ONE_COPY inline void refuse_batch_of_lower_rank(Term x, Term result) {
+  if (x.rank() == result.rank() || batch_axes(x.extents()) == 0) return;
+  fail(x.graph->function, " cannot broadcast the shape ", shape_text(x.extents()), " to ",
+       shape_text(result.extents()), ", since it has the batch and fewer axes. To line up the ",
+       "axes, use unsqueeze");
+}
+
+// Throws if an operand was broadcast in a way that the compiler could not refuse.
 template <Operand X>
-void check_not_stretched([[maybe_unused]] const X& x, [[maybe_unused]] Term result) {
+void check_broadcast([[maybe_unused]] const X& x, [[maybe_unused]] Term result) {
   if constexpr (DynamicTensor<X>) {
-    if (result.extent(0) == x.extent(0)) return;
-    fail(result.graph->function, " cannot broadcast the shape ", x.extents(), " to ",
-         shape_text(result.extents()), ", since a dynamic extent never stretches");
+    check_not_stretched(result.graph->function, extents_of(x), dynamic_axes_of(signature_of<X>),
+                        result.extents());
+  } else if constexpr (Value<X>) {
+    refuse_batch_of_lower_rank({result.graph, Handles::of(x).term}, result);
   }
 }
 
@@ -183,7 +220,7 @@ Y run_now(const Function& function, const X&... x) {
   graph.function = function.name;
   const Term result =
       cast(function(as_term(graph, nullptr, x)...), ValidOutcome<Function, X...>::signature.type);
-  if constexpr (requires { requires Function::broadcasts; }) (check_not_stretched(x, result), ...);
+  if constexpr (requires { requires Function::broadcasts; }) (check_broadcast(x, result), ...);
   ExtentsOf<typename Y::Shape> extents{};
   for (int axis = 0; axis < result.rank(); ++axis)
     extents[to_size(axis)] = result.extent(axis).constant;
@@ -220,6 +257,7 @@ Result<Function, X...> call([[maybe_unused]] const Function& function,
     Tracer& tracer = Tracer::current(function.name);
     const TermId first = tracer.terms().size();
     const Term result = function(as_term(tracer.terms(), &tracer, x)...);
+    if constexpr (requires { requires Function::broadcasts; }) (check_broadcast(x, result), ...);
     constexpr ElementType type = ValidOutcome<Function, X...>::signature.type;
     return Handles::make<Y>(tracer.handle_of(as_result(result, type, first)));
   } else {

@@ -74,6 +74,9 @@ struct StaticExtents {
   static constexpr Index size() { return S::rank; }
 };
 
+template <class From, class To>
+concept AssignableShape = FitsShape<From, To> && rows_of<From> == rows_of<To>;
+
 // Lets the library reach the handle of a traced value.
 struct Handles {
   static Handle of(const auto& value) { return value.handle_; }
@@ -107,17 +110,20 @@ class Traced {
   using Element = detail::trace::ElementFor<Type, typename Target::Scalar>;
   /// `x.shape[i]` is the extent of an axis, and `x.shape.size()` is the number of axes. Both are
   /// constant expressions. A negative axis counts from the back. The batch's extent is `dynamic`,
-  /// and reading such an extent outside a constant expression throws.
+  /// as is any other that is known only at run time. Reading such an extent outside a constant
+  /// expression throws.
   static constexpr detail::trace::StaticExtents<S> shape{};
 
   Traced() = default;
 
-  /// A variable can be given another value of the same shape and element type.
+  /// A variable can be given another value of the same shape and element type. After axis 0, that
+  /// value may have a static extent where the variable has a dynamic one.
   template <class OtherShape, detail::ElementType OtherType, class OtherTarget>
   Traced(const Traced<OtherShape, OtherType, OtherTarget>& other)
       : handle_(detail::trace::Handles::of(other)) {
-    constexpr bool same_type = (std::same_as<OtherShape, S> && OtherType == Type) || !is_checked ||
-                               std::same_as<OtherShape, detail::InvalidShape>;
+    constexpr bool same_type =
+        (detail::trace::AssignableShape<OtherShape, S> && OtherType == Type) || !is_checked ||
+        std::same_as<OtherShape, detail::InvalidShape>;
     static_assert(same_type,
                   "a traced variable keeps its shape and element type; declare a new one");
   }
@@ -200,6 +206,8 @@ struct Signature {
   // Returns the extent of an axis, or 1 if there is no such axis. All of a function's requirements
   // are evaluated, so each must be a constant expression for any operand.
   constexpr Index extent(int given) const { return has_axis(given) ? shape[axis(given)] : 1; }
+  // Returns whether an axis is the first, and is dynamic. The compiler takes that for the batch.
+  constexpr bool is_batch(int given) const { return axis(given) == 0 && extent(given) == dynamic; }
   constexpr int dynamic_axes() const {
     int count = 0;
     for (const Index one : shape) count += int{one == dynamic};

@@ -17,7 +17,9 @@ struct InPlace : Operation {
   static constexpr auto requirements() {
     constexpr Signature x = signature_of<X>;
     constexpr bool keeps_shape = [](Signature own, Signature all) {
-      if (own.extent(0) == dynamic && own.rank() == all.rank()) all.shape[0] = dynamic;
+      for (int axis = 0; axis < own.rank(); ++axis) {
+        if (own.shape[axis] == dynamic) all.shape[axis] = dynamic;
+      }
       return own.shape == all.shape;
     }(x, combined({x, signature_of<B>}));
     return Operation::template requirements<X, B>() &&

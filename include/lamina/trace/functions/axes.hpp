@@ -38,10 +38,17 @@ constexpr Signature with_extent(Signature x, int axis, Index extent) {
   return x;
 }
 
-// Returns whether two extents can be equal. A tensor's dynamic extent may equal a static one at run
-// time, but a traced value's batch axis may not.
-constexpr bool extents_agree(bool is_traced, Index a, Index b) {
-  return is_traced ? a == b : ops::may_match(a, b);
+// Returns whether two extents can be equal. A dynamic extent may equal a static one at run time,
+// unless it is the batch axis of a traced value.
+constexpr bool extents_agree(bool is_traced_batch, Index a, Index b) {
+  return is_traced_batch ? a == b : ops::may_match(a, b);
+}
+
+// Returns whether an axis of `a` and one of `b` can have equal extents.
+constexpr bool axes_agree(bool is_traced, const Signature& a, int axis, const Signature& b,
+                          int other) {
+  return extents_agree(is_traced && (a.is_batch(axis) || b.is_batch(other)), a.extent(axis),
+                       b.extent(other));
 }
 
 template <Operand X, int... Axes>

@@ -17,3 +17,4 @@
 #include "lamina/trace/functions/reductions.hpp"
 #include "lamina/trace/functions/resampling.hpp"
 #include "lamina/trace/functions/shapes.hpp"
+#include "lamina/trace/functions/shapes_as.hpp"

@@ -20,7 +20,8 @@ constexpr bool lies_within(bool is_traced, const Signature& index, const Signatu
   for (int axis = 0; axis < index.rank(); ++axis) {
     const Index own = index.extent(axis);
     const Index limit = x.extent(axis);
-    const bool fits = extents_agree(is_traced, own, limit) || (own != dynamic && own < limit);
+    const bool fits =
+        axes_agree(is_traced, index, axis, x, axis) || (own != dynamic && own < limit);
     if (!fits && !contains(except, axis)) return false;
   }
   return index.rank() == x.rank();

@@ -20,7 +20,7 @@ constexpr bool shapes_agree(bool is_traced, std::initializer_list<Signature> pie
     if (piece.rank() != common.rank()) return false;
     for (int axis = 0; axis < piece.rank(); ++axis) {
       if (contains(except, axis)) continue;
-      if (!extents_agree(is_traced, common.shape[axis], piece.shape[axis])) return false;
+      if (!axes_agree(is_traced, common, axis, piece, axis)) return false;
       common.shape[axis] = (std::max)(common.shape[axis], piece.shape[axis]);
     }
   }

@@ -5,7 +5,7 @@
 
 #include <cstdint>
 
-#include "lamina/trace/call.hpp"
+#include "lamina/trace/functions/axes.hpp"
 #include "lamina/trace/graph/losses.hpp"
 
 namespace lamina::inline LAMINA_ISA {
@@ -26,11 +26,11 @@ struct KlDivOptions {
 
 namespace detail::trace {
 
-// Returns whether two shapes can be equal. Only a tensor's dynamic extent can equal a static one.
+// Returns whether two shapes can be equal.
 constexpr bool can_be_equal(bool is_traced, const AxisList<Index>& a, const AxisList<Index>& b) {
   bool same = a.rank == b.rank;
   for (int axis = 0; same && axis < a.rank; ++axis) {
-    same = is_traced ? a[axis] == b[axis] : ops::may_match(a[axis], b[axis]);
+    same = extents_agree(is_traced && axis == 0, a[axis], b[axis]);
   }
   return same;
 }

@@ -25,16 +25,17 @@ constexpr Broadcast broadcast_stacks(bool is_traced, Signature a, Signature b) {
 
 struct MatrixProduct {
   static constexpr const char* name = "matmul";
-  // These say that an operand is a stack of a dynamic number of matrices, which never stretches.
-  bool left_is_batch = false;
-  bool right_is_batch = false;
+  // These are the dynamic axes of the operands that are tensors, which never stretch.
+  AxisSet left_dynamic = 0;
+  AxisSet right_dynamic = 0;
 
   template <Operand A, Operand B>
   static constexpr auto requirements() {
-    constexpr Index rows = signature_of<B>.extent(signature_of<B>.rank() == 1 ? -1 : -2);
+    constexpr bool inner_fits = axes_agree(AnyTraced<A, B>, signature_of<A>, -1, signature_of<B>,
+                                           signature_of<B>.rank() == 1 ? -1 : -2);
     return LAMINA_NEEDS(signature_of<A>.rank() > 0 && signature_of<B>.rank() > 0,
                         "matmul needs vectors, matrices or stacks of matrices") &&
-           LAMINA_NEEDS((extents_agree(AnyTraced<A, B>, signature_of<A>.extent(-1), rows)),
+           LAMINA_NEEDS(inner_fits,
                         "matmul needs as many columns on the left as rows on the right") &&
            LAMINA_NEEDS(broadcast_stacks(AnyTraced<A, B>, signature_of<A>, signature_of<B>).fits,
                         "matmul needs stacks that broadcast: only an extent of 1 stretches") &&
@@ -51,18 +52,16 @@ struct MatrixProduct {
   template <std::same_as<Term> T>
   Term operator()(T a, T b) const {
     const Term y = matmul(a, b);
-    const int rank = (std::max)(a.rank(), b.rank());
-    if ((left_is_batch && y.extent(rank - a.rank()) != a.extent(0)) ||
-        (right_is_batch && y.extent(rank - b.rank()) != b.extent(0))) {
-      fail("matmul cannot multiply shapes ", shape_text(a.extents()), " and ",
-           shape_text(b.extents()), ", since a dynamic extent never stretches");
+    if (a.rank() > 2 && b.rank() > 2) {
+      check_not_stretched(name, stack_of(a), left_dynamic, stack_of(y));
+      check_not_stretched(name, stack_of(b), right_dynamic, stack_of(y));
     }
     return y;
   }
 };
 
-template <class X>
-concept BatchOfMatrices = DynamicTensor<X> && (X::Shape::rank > 2);
+template <Array X>
+inline constexpr AxisSet dynamic_in_tensor = Value<X> ? 0 : dynamic_axes_of(signature_of<X>);
 
 template <Operand Weight, Operand... Bias>
 constexpr auto bias_suits_weight() {
@@ -79,8 +78,8 @@ struct AffineMap {
 
   template <Operand X, Operand Weight, Operand... Bias>
   static constexpr auto requirements() {
-    constexpr bool fits = extents_agree(AnyTraced<X, Weight>, signature_of<X>.extent(-1),
-                                        signature_of<Weight>.extent(1));
+    constexpr bool fits =
+        axes_agree(AnyTraced<X, Weight>, signature_of<X>, -1, signature_of<Weight>, 1);
     return LAMINA_NEEDS(signature_of<Weight>.rank() == 2 && signature_of<X>.rank() > 0 && fits,
                         "linear needs a weight of (outputs, inputs), where inputs is the extent of "
                         "the input's last axis") &&
@@ -104,7 +103,7 @@ template <detail::trace::Array A, detail::trace::Array B>
   requires(!detail::ops::PlainProduct<A, B>)
 detail::trace::Result<detail::trace::MatrixProduct, A, B> matmul(const A& a, const B& b) {
   namespace trace = detail::trace;
-  return call(trace::MatrixProduct{trace::BatchOfMatrices<A>, trace::BatchOfMatrices<B>}, a, b);
+  return call(trace::MatrixProduct{trace::dynamic_in_tensor<A>, trace::dynamic_in_tensor<B>}, a, b);
 }
 
 /// Computes x weight^T over the last axis of `x`, and adds the bias if there is one. The weight's

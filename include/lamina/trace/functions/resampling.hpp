@@ -22,13 +22,6 @@ struct PadAxes {
   static constexpr Index before(int pair) { return counts[2 * to_size(pair)]; }
   static constexpr Index after(int pair) { return counts[2 * to_size(pair) + 1]; }
 
-  static constexpr bool pads_batch(const Signature& x) {
-    for (int pair = 0; pair < pairs; ++pair) {
-      if (x.extent(-1 - pair) == dynamic && (before(pair) != 0 || after(pair) != 0)) return true;
-    }
-    return false;
-  }
-
   static constexpr bool leaves_elements(const Signature& x) {
     for (int pair = 0; pair < pairs; ++pair) {
       const Index extent = x.extent(-1 - pair);
@@ -41,22 +34,23 @@ struct PadAxes {
   static constexpr auto requirements() {
     return LAMINA_NEEDS(pairs > 0 && counts.size() % 2 == 0 && pairs <= signature_of<X>.rank(),
                         "pad needs two counts for each axis that it pads, from the last axis on") &&
-           LAMINA_NEEDS(!pads_batch(signature_of<X>),
-                        "pad needs static axes, so it cannot pad the batch axis") &&
            LAMINA_NEEDS(leaves_elements(signature_of<X>),
                         "pad cannot remove all the elements of an axis");
   }
 
   static constexpr Signature result(Signature x) {
     for (int pair = 0; pair < pairs; ++pair) {
-      x.shape[x.rank() - 1 - pair] += before(pair) + after(pair);
+      Index& extent = x.shape[x.rank() - 1 - pair];
+      if (extent != dynamic) extent += before(pair) + after(pair);
     }
     return x;
   }
 
   Term operator()(Term x) const {
     for (int pair = 0; pair < pairs; ++pair) {
-      x = pad(x, x.rank() - 1 - pair, before(pair), after(pair), options);
+      const int axis = x.rank() - 1 - pair;
+      if (before(pair) != 0 || after(pair) != 0) extent_without_batch(x, axis);
+      x = pad(x, axis, before(pair), after(pair), options);
     }
     return x;
   }

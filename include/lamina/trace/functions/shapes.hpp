@@ -96,8 +96,9 @@ struct DivideAxis {
   template <Operand X>
   static constexpr auto requirements() {
     constexpr Index whole = signature_of<X>.extent(Axis);
-    constexpr bool fits = inferred == 0 ? extents_agree(Value<X>, whole, known)
-                                        : whole == dynamic || whole % known == 0;
+    constexpr bool fits =
+        inferred == 0 ? extents_agree(Value<X> && signature_of<X>.is_batch(Axis), whole, known)
+                      : whole == dynamic || whole % known == 0;
     constexpr bool valid = (is_valid_extent(Sizes) && ...);
     return has_axes<X, Axis>() &&
            LAMINA_NEEDS(count > 0 && valid && inferred <= 1,
@@ -231,7 +232,7 @@ detail::trace::Result<detail::trace::MergeAxes<First, Last>, X> flatten(const X&
 }
 
 /// Divides an axis into several with these extents, of which one may be `dynamic` to be inferred.
-/// Throws if they do not divide a dynamic axis, which in traced code they must for any batch size.
+/// Throws if they do not divide a dynamic axis. They must divide the batch axis for any batch size.
 template <int Axis, Index... Extents, detail::trace::Array X>
 detail::trace::Result<detail::trace::DivideAxis<Axis, Extents...>, X> unflatten(const X& x) {
   return call(detail::trace::DivideAxis<Axis, Extents...>{}, x);

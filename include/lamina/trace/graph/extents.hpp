@@ -101,20 +101,24 @@ LAMINA_ONE_COPY inline bool agree(const Extents& a, const Extents& b, const char
 }
 using detail::agree;
 
-// Returns text such as "[2 batch, 8]", for an error message.
+// Returns text such as "2 batch", for an error message.
+LAMINA_ONE_COPY inline std::string size_text(const SymInt& size) {
+  if (size.has_symbols()) return size.rest->table->describe(size);
+  std::string words;
+  const Index factor = size.degree() == 2 ? size.quadratic : size.linear;
+  if (factor > 1) append(words, text(factor, ' '));
+  if (factor != 0) append(words, size.degree() == 2 ? "batch^2" : "batch");
+  if (factor != 0 && size.constant != 0) append(words, " + ");
+  if (factor == 0 || size.constant != 0) append(words, size.constant);
+  return words;
+}
+
+// Returns text such as "[2 batch, 8]".
 LAMINA_ONE_COPY inline std::string shape_text(const Extents& extents) {
   std::string words;
   for (const SymInt& extent : extents) {
     if (!words.empty()) append(words, ", ");
-    if (extent.has_symbols()) {
-      append(words, extent.rest->table->describe(extent));
-      continue;
-    }
-    const Index factor = extent.degree() == 2 ? extent.quadratic : extent.linear;
-    if (factor > 1) append(words, text(factor, ' '));
-    if (factor != 0) append(words, extent.degree() == 2 ? "batch^2" : "batch");
-    if (factor != 0 && extent.constant != 0) append(words, " + ");
-    if (factor == 0 || extent.constant != 0) append(words, extent.constant);
+    append(words, size_text(extent));
   }
   return text('[', words, ']');
 }

@@ -6,11 +6,15 @@
 
 namespace lamina::inline LAMINA_ISA::detail::trace {
 
-// Throws unless `index` is no larger than x along these axes, whatever the batch size.
+// Throws unless `index` is no larger than x along these axes, whatever the batch size. If that
+// depends on dynamic extents, a batch with a larger index is refused.
 LAMINA_LAZY void require_within(Term x, Term index, AxisSet axes) {
   for (int axis = 0; axis < x.rank(); ++axis) {
-    const SymInt spare = x.extent(axis) - index.extent(axis);
-    if (contains(axes, axis) && (spare.constant < 0 || spare.linear < 0 || spare.quadratic < 0)) {
+    if (!contains(axes, axis)) continue;
+    const SymInt own = x.extent(axis);
+    if (own.degree() != index.extent(axis).degree() ||
+        !require_at_least(own, index.extent(axis), x.graph->function,
+                          text("axis ", axis, " to have an extent"))) {
       fail(x.graph->function, " got an index of shape ", shape_text(index.extents()),
            ", which is larger than ", shape_text(x.extents()), " along axis ", axis);
     }

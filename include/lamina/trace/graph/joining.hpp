@@ -77,7 +77,7 @@ LAMINA_LAZY Term border_of(Term x, int axis, PadMode mode, Index count, bool is_
 }
 
 // Adds `before` and `after` elements to the two ends of an axis, or removes elements where a count
-// is negative. Unless the mode is `constant`, the axis must be static. Throws if it is too short.
+// is negative. Throws if the axis is too short.
 LAMINA_LAZY Term pad(Term x, int axis, Index before, Index after, const PadOptions& options = {}) {
   check_padding(x, options);
   const PadMode mode = options.mode;
@@ -87,15 +87,14 @@ LAMINA_LAZY Term pad(Term x, int axis, Index before, Index after, const PadOptio
   const auto crop = [&](Term whole) {
     return removed == 0 ? whole : slice(whole, axis, front - before, whole.extent(axis) - removed);
   };
+  if (removed > 0) require_extent(x, axis, 1 - before - after);
   if (front + back == 0) return crop(x);
 
   // As in PyTorch, only circular padding crops before it reads the borders.
   const bool wraps = mode == PadMode::circular;
-  const Index room = x.extent(axis).constant - (wraps ? removed : 1);
-  if ((wraps || mode == PadMode::reflect) && (std::max)(front, back) > room) {
-    fail(x.graph->function, " can ", wraps ? "wrap" : "reflect", " at most ", room,
-         " elements along axis ", axis, " of the shape ", shape_text(x.extents()), ", not ",
-         (std::max)(front, back));
+  if (mode != PadMode::constant) {
+    const Index mirrored = mode == PadMode::reflect ? (std::max)(front, back) : 0;
+    require_extent(x, axis, wraps ? (std::max)(front, back) + removed : mirrored + 1);
   }
   if (wraps) x = crop(x);
   Extents extents = x.extents();

@@ -10,7 +10,7 @@ namespace lamina::inline LAMINA_ISA::detail::trace {
 
 // Throws unless the target has these extents, since a loss never broadcasts.
 LAMINA_ONE_COPY inline void require_target_extents(Term target, const Extents& extents) {
-  if (target.extents() == extents) return;
+  if (agree(extents, target.extents(), target.graph->function)) return;
   fail(target.graph->function, " needs a target of shape ", shape_text(extents), ", but got ",
        shape_text(target.extents()));
 }

@@ -120,13 +120,15 @@ LAMINA_ONE_COPY inline Term multiply_stacks(Term a, Term b) {
   return record(*a.graph, term);
 }
 
+// Returns the extents of all the axes but the last two.
+LAMINA_ONE_COPY inline Extents stack_of(Term x) {
+  Extents stack = x.extents();
+  for (int i = 0; i < 2; ++i) stack.erase(stack.rank - 1);
+  return stack;
+}
+
 // This is PyTorch's `matmul`, for real operands with two or more axes each.
 LAMINA_ONE_COPY inline Term broadcast_and_multiply(Term a, Term b) {
-  const auto stack_of = [](Term x) {
-    Extents stack = x.extents();
-    for (int i = 0; i < 2; ++i) stack.erase(stack.rank - 1);
-    return stack;
-  };
   const auto matrices = [](Extents stack, SymInt rows, SymInt columns) {
     stack.push_back(rows);
     stack.push_back(columns);

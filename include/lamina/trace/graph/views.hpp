@@ -74,7 +74,7 @@ LAMINA_ONE_COPY inline Term real_count(TermGraph& graph, SymInt count) {
 
 // Returns the same elements, in row-major order, with these extents.
 LAMINA_ONE_COPY inline Term reshape(Term x, const Extents& extents) {
-  if (!agree(product(x.extents()), product(extents), x.graph->function)) {
+  if (!require_equal(product(x.extents()), product(extents), x.graph->function)) {
     fail(x.graph->function, " cannot give a value of shape ", shape_text(x.extents()),
          " the shape ", shape_text(extents));
   }
@@ -109,20 +109,32 @@ LAMINA_LAZY Term flatten(Term x, int first, int last) {
   return reshape(x, extents);
 }
 
-// Divides an axis into several. One of their sizes may be `dynamic`, and is then inferred.
+// Divides an axis into several, with these extents.
+LAMINA_LAZY Term unflatten_into(Term x, int axis, const Extents& sizes) {
+  if (!require_equal(x.extent(axis), product(sizes), x.graph->function)) {
+    fail(x.graph->function, " cannot divide axis ", axis, " of the shape ", shape_text(x.extents()),
+         " into ", shape_text(sizes));
+  }
+  Extents extents = x.extents();
+  extents.erase(axis);
+  for (const SymInt& size : sizes) extents.insert(axis++, size);
+  return reshape(x, extents);
+}
+
+// This takes static sizes, of which one may be `dynamic`, and is then inferred.
 LAMINA_LAZY Term unflatten(Term x, int axis, const AxisList<Index>& sizes) {
   Index known = 1;
   for (const Index size : sizes) known *= size == dynamic ? 1 : size;
   const SymInt whole = x.extent(axis);
-  const SymInt rest = floor_divide(whole, known);
-  if (!agree(whole, rest * known, x.graph->function)) {
-    fail(x.graph->function, " cannot divide axis ", axis, " of the shape ", shape_text(x.extents()),
-         " by ", known, whole.is_static() ? "" : " for every batch size");
+  Extents extents;
+  for (const Index size : sizes) {
+    extents.push_back(size == dynamic ? floor_divide(whole, known) : size);
   }
-  Extents extents = x.extents();
-  extents.erase(axis);
-  for (const Index size : sizes) extents.insert(axis++, size == dynamic ? rest : size);
-  return reshape(x, extents);
+  if (whole.has_batch() && product(extents) != whole) {
+    fail(x.graph->function, " cannot divide axis ", axis, " of the shape ", shape_text(x.extents()),
+         " by ", known, " for every batch size");
+  }
+  return unflatten_into(x, axis, extents);
 }
 
 // Returns the term whose axis i is axis `order[i]` of x.
@@ -183,6 +195,27 @@ LAMINA_ONE_COPY inline Term slice(Term x, int axis, SymInt start, SymInt count, 
   term.with.start = start;
   term.with.step = step;
   return record(*x.graph, term);
+}
+
+// Throws unless an axis has at least `least` elements. If that depends on the inputs, a batch with
+// fewer is refused.
+LAMINA_LAZY void require_extent(Term x, int axis, const SymInt& least) {
+  const char* const function = x.graph->function;
+  if (!require_at_least(x.extent(axis), least, function,
+                        text("axis ", axis, " to have an extent"))) {
+    fail(function, " needs axis ", axis, " to have an extent of at least ", size_text(least),
+         ", but got the shape ", shape_text(x.extents()));
+  }
+}
+
+// Returns the extent of an axis of which a function takes or adds a part. Throws for the batch
+// axis, since one plan serves batches of every size.
+LAMINA_LAZY SymInt extent_without_batch(Term x, int axis) {
+  if (x.extent(axis).has_batch()) {
+    fail(x.graph->function, " cannot work along the batch, which is axis ", axis, " of the shape ",
+         shape_text(x.extents()));
+  }
+  return x.extent(axis);
 }
 
 inline Term flip(Term x, int axis) {

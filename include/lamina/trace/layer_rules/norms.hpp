@@ -50,8 +50,8 @@ LAMINA_LAZY Term write_out_batch_norm(const LayerTerms& layer) {
     const AxisSet axes = all_axes(x.rank()) & ~only_axis(1);
     const Term frozen = layer.is_frozen(2);
     const auto choose = [&](Term running, Term of_batch) {
-      if (product(x.extents(), 2) == 1) {
-        of_batch = where(real_count(*x.graph, x.extent(0)) > 1, of_batch, running);
+      if (const SymInt pixels = product(x.extents(), 2); pixels == 1 || !pixels.is_static()) {
+        of_batch = where(real_count(*x.graph, count_along(x, axes)) > 1, of_batch, running);
       }
       return where(frozen, running, of_batch);
     };

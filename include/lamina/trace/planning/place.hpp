@@ -88,6 +88,10 @@ LAMINA_ONE_COPY inline Place reshaped(Place place, const Extents& from, const Ex
   const Extents old_strides = place.strides;
   place.strides = dense_strides(to, plain_order(to.rank));
   if (product(from) == 0) return place;
+  // Only a guard makes the two sizes equal here (`require_equal`), so no axes can be matched.
+  if (product(from) != product(to)) {
+    return is_dense({.strides = old_strides}, from, plain_order(from.rank)) ? place : Place{};
+  }
   int next = to.rank - 1;
   for (int axis = from.rank - 1; axis >= 0;) {
     if (from[axis] == 1) {

@@ -1,13 +1,13 @@
-// error: select, slice, chunk and split need a static axis
+// error: this function needs axes that its operand has
 // shows: Shape<-1, 6>
-// shows: traced_chunk_batch_axis.cpp:10
+// shows: traced_chunk_axis.cpp:10
 #include "lamina/lamina.hpp"
 
 using namespace lamina;
 
 struct Net {
   static auto forward(auto x) {
-    auto [a, b, c] = chunk<0, 3>(x);
+    auto [a, b, c] = chunk<2, 3>(x);
     return a * b + c;
   }
 };
