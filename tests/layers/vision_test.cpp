@@ -55,19 +55,18 @@ TEST_CASE("The vision layers have the right gradients") {
 // Compares every pair of an input and an output with PyTorch's formula.
 template <Index In, Index Scale, bool Aligned>
 void check_stretch() {
-  using Axis = detail::ScaledAxis<In, Scale, Aligned>;
+  const detail::ScaledAxis<In, Scale, Aligned> axis{In};
   CAPTURE(In, Scale, Aligned);
   for (Index output = 0; output < In * Scale; ++output) {
     const auto o = static_cast<double>(output);
     const double place = Aligned ? o * (In - 1) / (std::max)(In * Scale - 1.0, 1.0)
                                  : std::clamp((o + 0.5) / Scale - 0.5, 0.0, In - 1.0);
     for (Index input = 0; input < In; ++input) {
-      const detail::Range readers = Axis::readers(input);
+      const detail::Range readers = axis.readers(input);
       const bool reads = output >= readers.begin && output < readers.end;
       const double wanted = (std::max)(0.0, 1 - std::abs(place - static_cast<double>(input)));
       REQUIRE(readers.end <= In * Scale);
-      REQUIRE(std::abs((reads ? Axis::template weight<double>(input, output) : 0) - wanted) <
-              1e-12);
+      REQUIRE(std::abs((reads ? axis.template weight<double>(input, output) : 0) - wanted) < 1e-12);
     }
   }
 }
