@@ -4,7 +4,6 @@
 
 #include "lamina/model/check_gradients.hpp"
 #include "lamina/model/initialisers.hpp"
-#include "lamina/model/predictor_core.hpp"
 #include "lamina/model/profile.hpp"
 #include "lamina/model/summary.hpp"
 #include "lamina/network/lowering/op_graph_builder.hpp"
@@ -63,9 +62,7 @@ LAMINA_INSTANCE double check_model_gradients(const ModelCore<Cpu, double>&, Inde
       const std::vector<TensorInfo>&, State<Cpu>&, std::string_view, const AnyInitialiser&, Seed); \
   LAMINA_INSTANCE struct InsertedOps<Cpu, T>;                                                      \
   LAMINA_INSTANCE std::vector<ProfileRow> time_operations<Cpu>(                                    \
-      const ModelCore<Cpu, T>&, Index, std::span<const void*>, const ProfileOptions&);             \
-  LAMINA_INSTANCE class PredictorCore<T>;                                                          \
-  LAMINA_INSTANCE PredictorCore<T>::PredictorCore(GraphSource, const ModelCore<Cpu, T>&, PlanMode);
+      const ModelCore<Cpu, T>&, Index, std::span<const void*>, const ProfileOptions&);
 LAMINA_INSTANCES_FOR(float)
 LAMINA_INSTANCES_FOR(double)
 #undef LAMINA_INSTANCES_FOR

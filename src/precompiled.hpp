@@ -17,6 +17,7 @@
 #define LAMINA_INSTANCE extern template
 #include "files.hpp"
 #include "flag_check.hpp"
+#include "generating.hpp"
 #include "kernels.hpp"
 #include "planning.hpp"
 #include "tracing.hpp"

@@ -9,7 +9,7 @@ set(LAMINA_TEST_FOLDERS "" CACHE STRING "The folders of tests/ that are built; a
 
 # The tests in these folders name their device as support::Tested, and are built for each device:
 # the CPU, the CUDA emulator and a GPU.
-set(typed_folders backend ops layers model optim losses train trace)
+set(typed_folders backend ops layers model optim losses train trace generate)
 set(folders ${LAMINA_TEST_FOLDERS})
 if(NOT folders)
   set(folders core ${typed_folders} io data cuda mpi)

@@ -6,12 +6,12 @@
 #include <numeric>
 #include <random>
 
+#include "lamina/generate/predictor.hpp"
 #include "lamina/io/weights/weights.hpp"
 #include "lamina/layers/conv/convolution.hpp"
 #include "lamina/layers/conv/pooling_1d.hpp"
 #include "lamina/model/model.hpp"
 #include "lamina/model/named.hpp"
-#include "lamina/model/predictor.hpp"
 #include "lamina/network/composition.hpp"
 #include "lamina/ops/ops.hpp"
 #include "support/allocations.hpp"

@@ -13,10 +13,10 @@
 #include <vector>
 
 #include "lamina/data/tensor_dataset.hpp"
+#include "lamina/generate/predictor.hpp"
 #include "lamina/losses/cross_entropy.hpp"
 #include "lamina/losses/mse.hpp"
 #include "lamina/model/model.hpp"
-#include "lamina/model/predictor.hpp"
 #include "lamina/optim/sgd.hpp"
 #include "lamina/train/trainer.hpp"
 #include "support/device.hpp"

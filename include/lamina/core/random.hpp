@@ -72,7 +72,8 @@ enum class Purpose : std::uint8_t {
   initialisation = 1,
   layer = 2,
   shuffle = 3,
-  augmentation = 4
+  augmentation = 4,
+  sampling = 5
 };
 
 // `RandomStream` gives the random numbers of one use, such as a dropout layer in one forward pass,

@@ -152,13 +152,16 @@ class Symbols {
   virtual bool are_equal(const SymInt& a, const SymInt& b) = 0;
   // Returns whether a size changes with entry number `position` of the lengths.
   virtual bool depends_on(const SymInt& a, std::size_t position) const = 0;
+  // Returns a size with `value` in place of that length, wherever it is a factor.
+  virtual SymInt with_length(const SymInt& a, std::size_t position, const SymInt& value) = 0;
   virtual std::string describe(const SymInt& a) const = 0;
 
   // Returns a copy of a list of extents that lives as long as this object.
   virtual std::span<const SymInt> keep(std::span<const SymInt> extents) = 0;
 
   // Fills `values` with the value of each symbol for a batch. It allocates only if `values` is too
-  // short. With `check`, it throws if the batch has samples and breaks a guard.
+  // short. With `check`, it throws if the batch has samples and breaks a guard. A length of
+  // `dynamic` is not known yet, and its guards are skipped.
   virtual void resolve(const InputExtents& batch, std::vector<Index>& values, bool check) const = 0;
 
   // This is true if `agree` has replaced a symbol since the graph was started. The graph must then

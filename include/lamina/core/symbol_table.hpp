@@ -116,6 +116,13 @@ class SymbolTable final : public Symbols {
     return false;
   }
 
+  SymInt with_length(const SymInt& a, std::size_t position, const SymInt& value) override {
+    return substituted(a, [&](const Symbol& one, std::uint16_t factor) {
+      const bool wanted = one.kind == Symbol::Kind::length && to_size(one.number) == position;
+      return wanted ? value : alone(factor);
+    });
+  }
+
   std::string describe(const SymInt& a) const override {
     return polynomial_text<Lazy...>(monomials_of<Lazy...>(a), [this](std::size_t number) {
       const Symbol& one = symbols_[number];
@@ -137,9 +144,16 @@ class SymbolTable final : public Symbols {
     for (std::size_t i = 0; i < symbols_.size(); ++i) values[i] = symbols_[i].at(batch, sizes);
     if (!check || batch.samples == 0) return;
     for (const Index one : batch.lengths) {
-      if (one < 1) fail("each dynamic extent of an input must be 1 or more, not ", batch.lengths);
+      if (one == 0) fail("each dynamic extent of an input must be 1 or more, not ", batch.lengths);
     }
-    for (const Guard& guard : guards_) guard.check(sizes, batch.lengths);
+    const std::span<const Index> lengths = batch.lengths;
+    const std::size_t open =
+        to_size(std::find(lengths.begin(), lengths.end(), dynamic) - lengths.begin());
+    for (const Guard& guard : guards_) {
+      const bool waits = open < lengths.size() &&
+                         (depends_on(guard.first, open) || depends_on(guard.second, open));
+      if (!waits) guard.check(sizes, lengths);
+    }
   }
 
  private:
@@ -210,14 +224,20 @@ class SymbolTable final : public Symbols {
 
   // Returns a size without the symbols that have been replaced.
   SymInt replaced(const SymInt& size) {
+    return substituted(size, [this](const Symbol& one, std::uint16_t factor) -> SymInt {
+      return one.is_replaced ? replaced(one.replacement) : alone(factor);
+    });
+  }
+
+  // Returns a size with value_of(symbol, factor) in place of each symbol.
+  SymInt substituted(const SymInt& size, const auto& value_of) {
     SymInt total{size.constant, size.linear, size.quadratic};
     if (!size.has_symbols()) return total;
     for (const Monomial& monomial : size.rest->monomials) {
       SymInt product = intern({Monomial{{}, monomial.batch_power, monomial.coefficient}});
       for (const std::uint16_t factor : monomial.factors) {
         if (factor == 0) break;
-        const Symbol& one = symbols_[factor - 1U];
-        product = product * (one.is_replaced ? replaced(one.replacement) : alone(factor));
+        product = product * value_of(symbols_[factor - 1U], factor);
       }
       total = total + product;
     }

@@ -122,6 +122,8 @@ enum class Kind : std::uint8_t {
   // The layer is a max pool. Its backward pass can apply the derivative of a fused ReLU before it,
   // since only each window's maximum gets a gradient. That ReLU's output then need not be kept.
   max_pool,
+  // The node is part of a stream, which owns the memory of its result (generate/incremental/).
+  outside,
 };
 
 // This names the function that a built-in layer computes. `grad` writes that function out with

@@ -91,7 +91,9 @@ class Executor {
   }
 
   // Sets the address of one buffer that is not in the arena.
-  void bind(Slot slot, void* address) { addresses_[slot] = address; }
+  void bind(Slot slot, void* address) {
+    if (slot != no_slot) addresses_[slot] = address;
+  }
 
   // Runs the forward pass. The observer, if there is one, is called after each operation.
   void forward(const Plan& plan, const PassState& pass, OpObserver* observer = nullptr) const {

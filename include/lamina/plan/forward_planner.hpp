@@ -42,6 +42,8 @@ class ForwardPlanner {
       if (fusion_[value].kind() == Kind::view) {
         // A reshape needs no operation, since its result is the memory of its input.
         plain_[value] = buffer_of(fusion_.source_of(value), Layout::plain);
+      } else if (fusion_[value].kind() == Kind::outside) {
+        plan_outside(value);
       } else if (fusion_[value].is_function()) {
         plan_function(value);
       } else if (fusion_[value].node != nullptr) {
@@ -65,6 +67,8 @@ class ForwardPlanner {
  private:
   // Returns no axes unless some layer takes lengths or a mask.
   std::vector<PaddedAxis> find_padded_axes() const {
+    // A stream's steps read such an input only through what was computed when it started.
+    if (mode_ == PlanMode::streaming) return {};
     for (const OpNode& node : graph_.nodes) {
       if (node.layer->find_padded_axes != nullptr) return node.layer->find_padded_axes(graph_);
     }
@@ -84,6 +88,21 @@ class ForwardPlanner {
     if (plain_[value] != no_slot) return;
     const Location result = functions_->compute(value);
     (result.layout == Layout::plain ? plain_ : channels_last_)[value] = result.slot;
+  }
+
+  // Adds the buffer of a value whose memory a stream owns. If the node has a source, that is copied
+  // to the end of the buffer.
+  LAMINA_NOINLINE void plan_outside(std::size_t value) {
+    const OpNode& node = *fusion_[value].node;
+    const Slot slot = plain_[value] = builder_.allocate_outside(node.type.bytes(), node.type.rows);
+    if (plan_.outside.empty()) plan_.outside = vector_of<Slot>(graph_.value_count());
+    plan_.outside[value] = slot;
+    if (node.sources.empty()) return;
+    const Slot appended = buffer_of(fusion_.source_of(value), Layout::plain);
+    Operation& copy = builder_.insert(plan_.forward, graph_.append_positions, {appended}, slot);
+    copy.rows = SymInt::batch();
+    copy.bindings.columns = plan_.buffers[appended].size();
+    copy.bindings.rows = plan_.buffers[slot].size() - copy.bindings.columns;
   }
 
   // Returns the buffer that holds `value` in this layout, and adds a transpose if there is none.
@@ -237,7 +256,7 @@ class ForwardPlanner {
       bindings.statistics = builder_.allocate_pinned(to_size(traits.statistics) * width);
     }
     if (traits.reports) builder_.allow_device_errors();
-    if (mode_ == PlanMode::streaming && traits.carried_scalars > 0) {
+    if (mode_ == PlanMode::streaming && traits.carried_scalars > 0 && !node.restarts) {
       bindings.carried =
           builder_.allocate_outside(traits.carried_scalars * static_cast<Index>(width), 1);
       push_back(plan_.carried, bindings.carried);

@@ -88,6 +88,8 @@ struct LayerInfo {
   // A built-in layer's functions only queue work on the device, so a CUDA graph can capture them.
   // A user's layer may do anything.
   bool built_in = false;
+  // This is true if the layer can take a sequence along a sample's first axis a step at a time.
+  bool streams = false;
   NodeOrigin origin = NodeOrigin::layer;
   // An identity or a reshape has no forward or backward function, since the planner drops it.
   OpFunction forward = nullptr;
@@ -132,6 +134,8 @@ struct OpNode {
   // The dropout rate is negative if the layer has none.
   double dropout = -1;
   AttentionCall attention{};
+  // This is true for a recurrent layer in a stream that runs along another axis than the stream's.
+  bool restarts = false;
   // These are the sources that a checkpoint lists. They leave out lengths and masks that reached
   // the layer by bypassing an earlier layer, because version 1 of the format omits those.
   std::vector<std::size_t> stored_sources{};
@@ -165,6 +169,8 @@ struct OpGraph {
   // second is null if the network has no branches.
   OpFunction transpose = nullptr;
   OpFunction add = nullptr;
+  // This appends to a stream's cache.
+  OpFunction append_positions = nullptr;
   std::vector<ValueType> inputs{};
   std::vector<OpNode> nodes{};
   // These are the values that the model returns in training, and in evaluation mode. They differ

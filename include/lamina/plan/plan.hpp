@@ -78,6 +78,8 @@ struct Plan {
   // These buffers hold the recurrent state that a stream keeps between calls. They are not in the
   // arena, and the caller binds them.
   std::vector<Slot> carried{};
+  // In a streaming plan, this has the buffer of each value of the kind `outside`, by its number.
+  std::vector<Slot> outside{};
   // If a sample's result depends on the rest of its batch, this names the function and its layer.
   // Such a plan must be given each batch whole. Batch norm does not count.
   std::string mixes_samples{};
@@ -86,6 +88,11 @@ struct Plan {
   // These are the frozen parameters of users' layers. Such a layer computes their gradients anyway,
   // so the executor zeroes those after each backward pass.
   std::vector<TensorSlice> discarded_gradients{};
+
+  // The result is `no_slot` for a value that nothing reads.
+  Slot slot_of(std::size_t value) const {
+    return value < outside.size() ? outside[value] : no_slot;
+  }
 };
 
 }  // namespace lamina::inline LAMINA_ISA::detail

@@ -181,6 +181,15 @@ void BasicTracer<Lazy...>::Scope::finish(const LayerInfo& layer,
 template <int... Lazy>
 BasicTracer<Lazy...>::BasicTracer(OpGraphWriter& its_writer, const TraceBackend& backend)
     : writer(its_writer), code_(std::make_shared<TracedTerms<Lazy...>>(backend)) {
+  // A graph that is complete can be added to, as a Generator does. It then keeps its terms.
+  if (const std::shared_ptr<const TracedCode>& earlier = writer.graph().traced) {
+    const TermGraph& old = static_cast<const TracedTerms<Lazy...>&>(*earlier).terms;
+    for (TermId id = 0; id < old.size(); ++id) {
+      terms().function = old[id].function;
+      terms().add(old[id]);
+    }
+    push_back(code_->stored, earlier);
+  }
   writer.graph().traced = code_;
   // The streams of layers count from 0, and can never reach those of random functions.
   terms().next_stream = std::uint32_t{1} << 31U;

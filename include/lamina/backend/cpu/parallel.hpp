@@ -22,8 +22,9 @@ struct Queue<Cpu> {
   int threads = 1;
   Workspace workspace{};
 
-  static Queue current(Precision /*allowed*/ = {}) {
-    return {.threads = (std::min)(get_num_threads(), cpu::ParallelLoop::most_threads)};
+  static Queue current(Precision /*allowed*/ = {}) { return with_threads(get_num_threads()); }
+  static Queue with_threads(int count) {
+    return {.threads = (std::min)(count, cpu::ParallelLoop::most_threads)};
   }
   // Returns a queue that runs everything on the calling thread, and so never takes a lock.
   static Queue serial() { return {}; }

@@ -37,7 +37,7 @@ struct layer_needs_a_forward_pass;  // in its Bound: static void forward(const a
 template <class...>
 struct layer_needs_a_backward_pass;  // in its Bound: static void backward(const auto& context)
 template <class...>
-struct streaming_needs_layers_that_take_one_step;  // your own Bound says so: bool streams = true
+struct streaming_needs_layers_that_take_one_step;  // make time dynamic, or set streams in Bound
 template <class...>
 struct fixed_point_needs_other_layers;  // Linear, Conv1d, Conv2d, pools, ReLU, Dropout or a reshape
 // NOLINTEND(readability-identifier-naming)
@@ -81,6 +81,20 @@ constexpr std::span<const Parameter> parameters_of() {
     return Bound::parameters;
   } else {
     return {};
+  }
+}
+
+// Returns whether a bound layer can compute its result for one time step from that step alone, and
+// from any recurrent state that it keeps. A layer may say so with a member `streams`. Otherwise
+// this holds for recurrent and elementwise layers, identities and dropout.
+template <class Bound>
+constexpr bool streams() {
+  if constexpr (requires { std::bool_constant<Bound::streams>{}; }) {
+    return Bound::streams;
+  } else {
+    constexpr Traits traits = traits_of<Bound>();
+    return traits.carried_scalars > 0 || traits.layout == Layout::any ||
+           traits.kind == Kind::identity || traits.kind == Kind::training_only;
   }
 }
 

@@ -62,7 +62,8 @@ constexpr LayerInfo describe_layer() {
                   .output = value_type<typename Bound::Output, T>,
                   .parameters = parameters_of<Bound>(),
                   .traits = traits,
-                  .built_in = HasTraits<Bound>};
+                  .built_in = HasTraits<Bound>,
+                  .streams = streams<Bound>()};
   // Only the CPU's kernels can save the signs of a fused ReLU in place of the output.
   if constexpr (!std::same_as<D, Cpu>) layer.traits.relu_mask_scalars = 0;
   if constexpr (traits.kind != Kind::identity && traits.kind != Kind::view) {

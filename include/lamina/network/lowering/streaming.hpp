@@ -1,6 +1,7 @@
-// This file checks at compile time that a network can be streamed, which means that a Predictor can
-// feed it a sequence one time step in each call. Time is the first axis of the model's only input.
-// A streaming Predictor lowers the same network again, for a sequence of length 1.
+// This file checks at compile time that a network with static shapes can be streamed, which means
+// that a Predictor can feed it a sequence one time step in each call. Time is the first axis of the
+// model's only input. A streaming Predictor lowers the same network again, for a sequence of length
+// 1. A dynamic time axis is streamed by generate/incremental/ instead.
 //
 // It uses `lower_network` (lowering.hpp), which walks the network and calls `add` on a "builder"
 // for each layer. `Values` lists the types of some tensors, and `Start` is the Values of the
@@ -16,20 +17,6 @@
 #include "lamina/network/lowering/lowering.hpp"
 
 namespace lamina::inline LAMINA_ISA::detail {
-
-// Returns whether a bound layer can compute its result for one time step from that step alone, and
-// from any recurrent state that it keeps. A layer may say so with a member `streams`. Otherwise
-// this holds for recurrent and elementwise layers, identities and dropout.
-template <class Bound>
-constexpr bool streams() {
-  if constexpr (requires { Bound::streams; }) {
-    return Bound::streams;
-  } else {
-    constexpr Traits traits = traits_of<Bound>();
-    return traits.carried_scalars > 0 || traits.layout == Layout::any ||
-           traits.kind == Kind::identity || traits.kind == Kind::training_only;
-  }
-}
 
 // StreamChecker is a builder that records the name of the first layer that
 // cannot be streamed. It uses the ids of values as flags: a value is 0 if it has a time axis, and 1
@@ -62,8 +49,10 @@ struct UnstreamableLayer {};
 
 // These give the type of an input whose time axis has been cut down to one step.
 template <Index Steps, Index... Rest>
+  requires(!Shape<Steps, Rest...>::is_dynamic)
 Values<Shape<1, Rest...>> one_step_of(Values<Shape<Steps, Rest...>>);
 template <concepts::Element E, Index Steps, Index... Rest>
+  requires(!Shape<Steps, Rest...>::is_dynamic)
 Values<Of<E, Shape<1, Rest...>>> one_step_of(Values<Of<E, Shape<Steps, Rest...>>>);
 
 template <concepts::Layer Net, class Start>
@@ -73,12 +62,19 @@ constexpr StreamChecker check_streaming() {
   return checker;
 }
 
+// Returns whether there is a single input, with a single dynamic axis.
+template <Field... F>
+constexpr bool has_one_dynamic_axis(Values<F...> /*inputs*/) {
+  return sizeof...(F) == 1 && (0 + ... + dynamic_axes<ShapeOf<F>>) == 1;
+}
+
 // Returns the Values of one time step of the input `Start`, or an Unmet if Net cannot be streamed.
 template <concepts::Layer Net, class Start>
 constexpr auto streaming_input() {
   if constexpr (!requires { one_step_of(Start{}); }) {
-    return with_error_types<Net>(
-        LAMINA_NEEDS(false, "Streaming needs a model with one input, whose first axis is time"));
+    return with_error_types<Net>(LAMINA_NEEDS(
+        false,
+        "Streaming needs a model with one input, whose first axis or only dynamic axis is time"));
   } else if constexpr (check_streaming<Net, Start>().layer[0] != 0) {
     return UnmetNeed<streaming_needs_layers_that_take_one_step,
                      UnstreamableLayer<check_streaming<Net, Start>()>>{};
