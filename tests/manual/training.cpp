@@ -13,7 +13,6 @@ using Net = Sequential<Flatten, Linear<10>>;
 using Classifier = Model<Net, Image>;
 using Data = decltype(TensorDataset{Batch<Image>{}, Labels{}});
 using SgdTrainer = Trainer<Classifier, CrossEntropyLoss, SGD>;
-using Recurrent = Model<GRU<10>, Shape<4, 3>>;
 
 void overview(Classifier& model, const Data& train, const Data& held_out, const Data& test) {
   Trainer trainer{model, CrossEntropyLoss{}, AdamW{.lr = 3e-3}};
@@ -47,17 +46,6 @@ auto passes(Classifier& model, const Batch<Image>& x, const Batch<Shape<10>>& gr
   const auto saliency = pass.input_gradient();  // input_gradient<1>() for a second input
   updater.update();
   return Tensor{saliency};
-}
-
-void prediction(const Classifier& model, const Batch<Image>& x, const Recurrent& recurrent_model,
-                const std::array<float, 3>& one_step) {
-  Predictor predictor{model};
-  std::array<float, 10> scores{};
-  predictor(x[0], scores);  // the inputs, then the outputs: spans, arrays, vectors or tensors
-
-  Predictor stream{recurrent_model, Streaming{}};
-  stream(one_step, scores);  // carries the recurrent layers' state to the next call
-  stream.reset();            // starts a new sequence
 }
 
 }  // namespace manual::training

@@ -1,0 +1,38 @@
+// This uses each public name of generate/ but Predictor's static forms, which model.cpp has.
+#include <concepts>
+#include <cstdint>
+#include <lamina/lamina.hpp>
+#include <vector>
+
+#include "expect.hpp"
+
+namespace api::generate_names {
+using namespace lamina;
+
+using Language = Model<Embedding<10, 4>, Of<std::int64_t, Shape<dynamic>>>;
+
+// options.hpp
+static_assert(PredictorOptions{}.max_extent == 0 && PredictorOptions{}.threads == 1);
+static_assert(PredictorOptions{}.quantization == Quantization::none);
+static_assert(Quantization::int8 != Quantization::none);
+
+// generator.hpp and predictor.hpp
+static_assert(std::copyable<Generator<Language>>);
+
+inline void generates(const Language& model, const std::vector<std::int64_t>& tokens) {
+  Generator generator{model};
+  gives<Tensor<Shape<4>>>(generator.feed(tokens));
+  gives<Index>(generator.size());
+  generator.rewind(0);
+  generator.reset();
+  gives<Generator<Language>>(Generator<Language>::from_file("model.safetensors"));
+  gives<Tensor<Shape<dynamic, 4>>>(Predictor<Language>::from_file("model.safetensors")(tokens));
+}
+
+// sampler.hpp
+static_assert(SamplerOptions{}.temperature == 1 && SamplerOptions{}.top_p == 1);
+static_assert(SamplerOptions{}.top_k == 0);
+
+inline void samples(const Tensor<Shape<4>>& logits) { gives<std::int64_t>(Sampler{}(logits)); }
+
+}  // namespace api::generate_names
