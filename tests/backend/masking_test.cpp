@@ -24,11 +24,6 @@ void check_mask(Dice& dice, Index batch, Index size, std::uint64_t threshold) {
   for (const int threads : thread_counts) {
     CAPTURE(batch, size, threshold, threads);
     const Queue<Tested> queue = queue_with(threads);
-    Buffer<std::uint8_t> kept(x.size());
-    const Mask<T> mask{batch, size, threshold, 1.25, kept.data()};
-    Masking<Tested, T>::draw(queue, mask, source);
-    REQUIRE(kept == flags);
-
     Buffer<std::uint8_t> bits(batch * packed_mask_bytes(size));
     const Mask<T> packed{batch, size, threshold, 1.25, bits.data()};
     Buffer<T> y(x.size());
@@ -58,8 +53,9 @@ TEST_CASE("An element whose bits equal the threshold is kept", "[backend]") {
   const std::uint64_t bits = RandomStream{source.seed, Purpose::layer}.block(0)[0];
   for (const std::uint64_t threshold : {bits, bits + 1}) {
     Buffer<std::uint8_t> kept(1);
-    Masking<Tested, float>::draw({}, {1, 1, threshold, 1, kept.data()}, source);
-    REQUIRE(kept.at(0) == (threshold == bits ? 1 : 0));
+    Buffer<float> x{1};
+    Masking<Tested, float>::drop({}, {1, 1, threshold, 1, kept.data()}, source, x.data(), x.data());
+    REQUIRE(x.at(0) == (threshold == bits ? 1 : 0));
   }
 }
 

@@ -1,6 +1,6 @@
 // error: MultiheadAttention takes no other input but a padding mask
 // shows: Shape<7>
-#include "lamina/layers/attention.hpp"
+#include "lamina/layers/attention/multihead_attention.hpp"
 #include "lamina/model/model.hpp"
 
 using namespace lamina;

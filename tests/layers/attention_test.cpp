@@ -1,11 +1,10 @@
-#include "lamina/layers/attention.hpp"
-
 #include <algorithm>
 #include <cstdint>
 #include <string>
 #include <tuple>
 #include <vector>
 
+#include "lamina/layers/attention/multihead_attention.hpp"
 #include "lamina/network/transformer.hpp"
 #include "support/catch.hpp"
 #include "support/models.hpp"

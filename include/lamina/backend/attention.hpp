@@ -3,44 +3,100 @@
 // follow.
 #pragma once
 
-#include <cmath>
 #include <cstdint>
+#include <limits>
 
 #include "lamina/backend/operations.hpp"
 
 namespace lamina::inline LAMINA_ISA::detail {
 
+// This is the score of a key that a query does not attend to.
+template <concepts::Scalar T>
+inline constexpr T hidden_score = -std::numeric_limits<T>::infinity();
+
+// The queries, the keys or the values of an attention, laid out as [sample][position][head][depth].
+// Positions are `stride` elements apart, so the three may be parts of one array.
+template <concepts::Scalar T>
+struct AttentionInput {
+  const T* data = nullptr;
+  Index stride = 0;
+  // The gradient has the same layout, and is null if it is not wanted.
+  T* gradient = nullptr;
+};
+
+// A mask has either a flag or a real bias for each (sample, head, query, key). Its array is
+// contiguous, and it is broadcast along any axis whose extent is 1.
+template <concepts::Scalar T>
+struct AttentionMask {
+  Index samples = 1;
+  Index heads = 1;
+  Index queries = 1;
+  Index keys = 1;
+  const std::uint8_t* flags = nullptr;
+  // A nonzero flag hides its key if this is set, as for padding. Otherwise a zero flag hides it.
+  bool flags_hide = false;
+  const T* bias = nullptr;
+  T* dbias = nullptr;
+
+  LAMINA_HOST_DEVICE bool exists() const { return flags != nullptr || bias != nullptr; }
+  Index size() const { return samples * heads * queries * keys; }
+
+  LAMINA_HOST_DEVICE Index offset_of(Index sample, Index head, Index query, Index key) const {
+    const Index matrix = (samples > 1 ? sample * heads : 0) + (heads > 1 ? head : 0);
+    return (matrix * queries + (queries > 1 ? query : 0)) * keys + (keys > 1 ? key : 0);
+  }
+
+  // Returns what is added to a scaled score. The mask must exist.
+  LAMINA_HOST_DEVICE T at(Index offset) const {
+    if (bias != nullptr) return bias[offset];
+    return (flags[offset] != 0) == flags_hide ? hidden_score<T> : T(0);
+  }
+};
+
 // The sizes and arrays of an attention. For each head of each sample, where m is the scaled dropout
 // mask and * multiplies elementwise:
-//   forward    p = softmax(scale q k^T)    y = (p * m) v
-//   backward   dv = (p * m)^T dy           dp = (dy v^T) * m
-//              ds = scale p * (dp - sum(p * dp)), with the sum taken over the keys
-//              dq = ds k                   dk = ds^T q
+//   forward    p = softmax(scale q k^T + bias)    y = (p * m) v
+//   backward   dv = (p * m)^T dy                  dp = (dy v^T) * m
+//              dbias = p * (dp - sum(p * dp)), with the sum taken over the keys
+//              dq = scale dbias k                 dk = scale dbias^T q
 //
-// The backward pass recomputes p, so apart from the dropout mask nothing is kept between the passes
-// that grows with the square of the length. A query that can see no key gets weights of zero.
+// The backward pass computes p and draws m again, so no memory grows with the square of the length.
+// A query that can see no key gets weights of zero. Every extent must be at least 1.
 template <concepts::Scalar T>
 struct AttentionOperands {
   Index batch = 0;
-  Index length = 0;
+  Index queries = 0;
+  Index keys = 0;
   Index heads = 0;
-  // `depth` is the number of features in one head.
+  // Each head of the keys and values serves `group()` consecutive heads of the queries.
+  Index key_heads = heads;
+  // These are the numbers of features in one head of the queries or keys, and of the values.
   Index depth = 0;
-  // If `causal` is set, a query does not attend to later keys.
+  Index value_depth = depth;
+  T scale = 1;
+  // If `causal` is set, query i attends only to the keys up to i + `first_position`.
   bool causal = false;
-  // `padding` is [sample][key], and no query attends to a key whose entry is not zero.
-  const std::uint8_t* padding = nullptr;
-  // Dropout applies only if `dropout.kept` is not null. Its layout is [sample][head][key][query].
+  Index first_position = 0;
+  AttentionMask<T> mask{};
+  // Dropout applies if its threshold is not zero, and uses only that and its scale. A sample's
+  // random numbers are in the order [head][key][query].
   Mask<T> dropout{};
-  // The layout of `qkv` and `dqkv` is [sample][position][q, k or v][head][depth].
-  const T* qkv = nullptr;
-  // The layout of `y` and `dy` is [sample][position][head][depth].
+  RandomSource random{};
+  AttentionInput<T> q{};
+  AttentionInput<T> k{};
+  AttentionInput<T> v{};
+  // `y` and `dy` are contiguous, with the layout [sample][query][head][value_depth].
   T* y = nullptr;
   const T* dy = nullptr;
-  T* dqkv = nullptr;
 
-  Index width() const { return heads * depth; }
-  T scale() const { return static_cast<T>(1 / std::sqrt(static_cast<double>(depth))); }
+  LAMINA_HOST_DEVICE Index group() const { return heads / key_heads; }
+  LAMINA_HOST_DEVICE bool drops() const { return dropout.threshold != 0; }
+
+  // Returns how many of the first keys the causal rule lets a query see.
+  LAMINA_HOST_DEVICE Index keys_seen_by(Index query) const {
+    const Index end = query + first_position + 1;
+    return !causal || end > keys ? keys : (end > 0 ? end : 0);
+  }
 };
 
 // Each device specialises this with forward(queue, operands), backward(queue, operands) and

@@ -1,4 +1,4 @@
-// Declares the backend interface for group norm and layer norm, which normalise each sample by
+// Declares the backend interface for group, layer and RMS norm, which normalise each sample by
 // itself. group_norm_kernels.hpp includes the implementations, and operations.hpp gives the
 // conventions that all operations follow.
 #pragma once
@@ -61,6 +61,8 @@ struct GroupNormOperands {
   Index channels = 0;
   Index groups = 1;
   double eps = 0;
+  // An RMS norm is a layer norm that is not centred, so it takes mean(x) and mean(g) to be zero.
+  bool centred = true;
   const T* x = nullptr;
   const T* weight = nullptr;
   const T* bias = nullptr;

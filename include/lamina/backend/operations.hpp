@@ -183,9 +183,7 @@ struct Mask {
 LAMINA_HOST_DEVICE constexpr Index packed_mask_bytes(Index size) { return (size + 7) / 8; }
 
 // Each device specialises this with the following functions. `in` and `out` may be the same array.
-// - draw(queue, mask, source) fills `mask.kept` with a byte for each element, for another kernel to
-//   apply.
-// - drop(queue, mask, source, in, out) draws the same mask, multiplies `in` by it, and saves it in
+// - drop(queue, mask, source, in, out) draws a mask, multiplies `in` by it, and saves it in
 //   `mask.kept` as a bit for each element.
 // - drop_again(queue, mask, in, out) multiplies by those saved bits, as the backward pass does.
 template <concepts::Device D, concepts::Scalar T>

@@ -43,6 +43,8 @@ struct AttentionCall {
   // A causal mask normally lines the first query up with the first key. With this setting, which a
   // Generator uses, it lines the last query up with the last key.
   bool queries_last = false;
+  // This says that the mask has one row, which all the samples share.
+  bool shares_mask = false;
 };
 
 // Holds the buffers and settings that the planner chose for one operation.

@@ -163,6 +163,7 @@ enum class Computes : std::uint8_t {
   standardize,
   batch_norm,
   layer_norm,
+  rms_norm,
   group_norm,
   response_norm,
   response_norm_within_map,

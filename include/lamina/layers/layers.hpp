@@ -2,7 +2,7 @@
 #pragma once
 
 #include "lamina/layers/activations.hpp"
-#include "lamina/layers/attention.hpp"
+#include "lamina/layers/attention/multihead_attention.hpp"
 #include "lamina/layers/batch_norm.hpp"
 #include "lamina/layers/concat.hpp"
 #include "lamina/layers/conv/convolution.hpp"

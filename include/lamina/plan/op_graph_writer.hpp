@@ -76,6 +76,9 @@ class OpGraphWriter {
   LAMINA_LAZY LAMINA_NOINLINE std::size_t append(const LayerInfo& layer,
                                                  std::span<const std::size_t> sources);
 
+  // Returns the random stream for a layer's node that was not added by `append`.
+  std::uint32_t take_stream() { return next_stream_++; }
+
   // Ends the child that was entered last, whose output values are `outputs`.
   LAMINA_LAZY LAMINA_NOINLINE void leave(std::span<const std::size_t> outputs);
 

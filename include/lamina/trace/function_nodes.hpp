@@ -73,6 +73,19 @@ LAMINA_LAZY TermData term_for(const OpGraph& graph, TermGraph& terms) {
 struct NodeShape {
   std::array<Index, max_axes> shape{};
   Extents extents{};
+
+  // Keeps a term's extents, and returns the type of its node.
+  LAMINA_LAZY ValueType describe(const Extents& of_term, DType type) {
+    extents = of_term;
+    for (int axis = 0; axis < extents.rank; ++axis)
+      shape[to_size(axis)] = extents[axis].as_extent();
+    const std::size_t row_rank = to_size((std::max)(extents.rank - 1, 0));
+    return {.shape = {shape.data() + 1, row_rank},
+            .size = product(extents, 1),
+            .type = type,
+            .rows = extents.rank > 0 ? extents[0] : SymInt{1},
+            .extents = {extents.begin() + 1, row_rank}};
+  }
 };
 
 // Adds the node for the first term that has none yet. The node's shape is kept in `kept`.
@@ -85,16 +98,7 @@ LAMINA_LAZY void add_function_node(OpGraph& graph, const TermGraph& terms, std::
   for (const TermId operand : term.operands) {
     if (operand != no_term) push_back(node.sources, operand);
   }
-  const int rank = term.extents.rank;
-  kept.extents = term.extents;
-  for (int axis = 0; axis < rank; ++axis)
-    kept.shape[to_size(axis)] = term.extents[axis].as_extent();
-  const std::size_t row_rank = to_size((std::max)(rank - 1, 0));
-  node.type = ValueType{.shape = {kept.shape.data() + 1, row_rank},
-                        .size = product(term.extents, 1),
-                        .type = storage_of(term.type, graph.scalar),
-                        .rows = rank > 0 ? term.extents[0] : SymInt{1},
-                        .extents = {kept.extents.begin() + 1, row_rank}};
+  node.type = kept.describe(term.extents, storage_of(term.type, graph.scalar));
   if (mixes_samples(terms, term)) node.mixes_samples = term.function;
   if (term.primitive == Primitive::random)
     node.stream = static_cast<std::uint32_t>(term.with.number);

@@ -89,6 +89,11 @@ class BasicTracer final : public TraceState {
   // Returns a constant with a copy of these elements, which are on the host.
   Term constant(const void* elements, DType type, const Extents& extents);
 
+  // Adds the node of a function that runs with a layer's kernels, and whose result is real and has
+  // these extents. It counts as a layer, whose name is the function's.
+  OpNode& append_kernel(const LayerInfo& layer, std::span<const TermId> sources,
+                        const Extents& extents);
+
   // Notes that `layer<name, L>` is about to be called, where `type` is the name of L. Throws if the
   // same name has been used for another type.
   void declare(std::string_view name, std::string_view type);
@@ -269,6 +274,19 @@ Term BasicTracer<Lazy...>::constant(const void* elements, DType type, const Exte
   const std::size_t bytes = size_of(type) * to_size(product(extents).constant);
   push_back(code_->stored, code_->backend.store(elements, bytes));
   return stored_at(terms(), code_->stored.back().get(), type, extents);
+}
+
+template <int... Lazy>
+OpNode& BasicTracer<Lazy...>::append_kernel(const LayerInfo& layer, std::span<const TermId> sources,
+                                            const Extents& extents) {
+  sync();
+  OpGraph& graph = writer.graph();
+  graph.append(layer, join_path(writer.path(), layer.name), sources, {});
+  OpNode& node = graph.nodes.back();
+  node.type = code_->shapes.emplace_front().describe(extents, graph.scalar);
+  node.stream = writer.take_stream();
+  node.stored_sources = copy_of(node.sources);
+  return node;
 }
 
 template <int... Lazy>

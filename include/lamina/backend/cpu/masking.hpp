@@ -11,7 +11,6 @@
 #include <array>
 #include <bit>
 #include <cstdint>
-#include <cstring>
 
 #include "lamina/backend/cpu/parallel.hpp"
 #include "lamina/backend/cpu/simd/bit_masks.hpp"
@@ -22,49 +21,30 @@ namespace cpu {
 
 inline constexpr Index word_bits = 64;
 
-// Generates the masks of consecutive samples as a stream of 64-bit words, in which a set bit means
-// that the element is kept. Each sample starts on a new word.
-class MaskWords {
- public:
-  MaskWords(const RandomSource& source, Index first_sample, Index size, std::uint64_t threshold)
-      : key_(source.stream().key()),
-        threshold_(threshold),
-        size_(size),
-        sample_(source.first_sample + first_sample) {}
-
-  std::uint64_t next() {
-    if (taken_ == words_.size()) refill();
-    return words_[taken_++];
-  }
-
- private:
+// Draws masks as 64-bit words, in which a set bit means that the element is kept.
+class KeepBits {
   // Philox runs on this many independent registers at once, to hide the latency of multiplication.
   static constexpr std::size_t chains = vector_registers / 8;
-  static constexpr std::size_t lanes = sizeof(Words) / sizeof(std::uint64_t);
-  using WordArray = std::array<std::uint64_t, chains * lanes>;
-  using Registers = std::array<Words, chains>;
-  // A block is Philox's four 32-bit values. They are in the low half of each 64-bit lane, and the
-  // high half is ignored.
-  using Block = std::array<Words, 4>;
 
-  LAMINA_NOINLINE void refill() {
-    WordArray first_blocks;
-    WordArray sample_indices;
-    for (std::size_t i = 0; i < words_.size(); ++i) {
-      first_blocks[i] = static_cast<std::uint64_t>(element_ / 4);
-      sample_indices[i] = static_cast<std::uint64_t>(sample_);
-      element_ = element_ + word_bits < size_ ? element_ + word_bits : 0;
-      sample_ += element_ == 0 ? 1 : 0;
-    }
+ public:
+  using WordArray = std::array<std::uint64_t, chains * sizeof(Words) / sizeof(std::uint64_t)>;
+
+  KeepBits(const RandomSource& source, std::uint64_t threshold)
+      : key_(source.stream().key()), threshold_(threshold) {}
+
+  // Word i gets the bits of `count` elements of sample `sample_indices[i]`, from the first element
+  // of block `first_blocks[i]` on. It may have up to three more.
+  LAMINA_NOINLINE WordArray draw(const WordArray& first_blocks, const WordArray& sample_indices,
+                                 Index count) const {
     const auto positions = std::bit_cast<Registers>(first_blocks);
     const auto samples = std::bit_cast<Registers>(sample_indices);
-    const auto blocks = static_cast<std::uint64_t>(divide_up((std::min)(size_, word_bits), 4));
     Registers kept{};
-    for (std::uint64_t block = blocks; block-- > 0;) {
+    for (auto block = static_cast<std::uint64_t>(divide_up(count, 4)); block-- > 0;) {
       std::array<Block, chains> bits;
       LAMINA_UNROLL
       for (std::size_t i = 0; i < chains; ++i) {
-        bits[i] = {positions[i] + block, positions[i] >> 32U, samples[i], samples[i] >> 32U};
+        const Words position = positions[i] + block;
+        bits[i] = {position, position >> 32U, samples[i], samples[i] >> 32U};
       }
       philox_rounds(bits);
       LAMINA_UNROLL
@@ -75,9 +55,38 @@ class MaskWords {
         kept[i / 4] = kept[i / 4] << 1U | difference >> 63U;
       }
     }
-    words_ = std::bit_cast<WordArray>(kept);
-    taken_ = 0;
+    return std::bit_cast<WordArray>(kept);
   }
+
+  // Writes a word for each of `rows` runs of one sample's elements. The first run is `elements`,
+  // which are at most 64, and each later one starts `stride` elements further on.
+  LAMINA_LAZY void draw_rows(Index sample, Range elements, Index stride, Index rows,
+                             std::uint64_t* words) const {
+    WordArray samples;
+    samples.fill(static_cast<std::uint64_t>(sample));
+    // A run that starts in the middle of a block is drawn from the block's start.
+    const Index count = elements.size() + (elements.begin % 4 == 0 && stride % 4 == 0 ? 0 : 3);
+    for (Index row = 0; row < rows; row += std::ssize(samples)) {
+      const auto start = [&](std::size_t i) {
+        return to_size(elements.begin + row * stride) + i * to_size(stride);
+      };
+      WordArray blocks;
+      for (std::size_t i = 0; i < blocks.size(); ++i) blocks[i] = start(i) / 4;
+      const WordArray low = draw(blocks, samples, (std::min)(count, word_bits));
+      for (std::uint64_t& block : blocks) block += word_bits / 4;
+      const WordArray high = draw(blocks, samples, (std::max)(count - word_bits, Index{0}));
+      for (std::size_t i = 0; i < (std::min)(blocks.size(), to_size(rows - row)); ++i) {
+        const std::size_t skip = start(i) % 4;
+        *words++ = low[i] >> skip | (high[i] << 1U) << (63 - skip);
+      }
+    }
+  }
+
+ private:
+  using Registers = std::array<Words, chains>;
+  // A block is Philox's four 32-bit values. They are in the low half of each 64-bit lane, and the
+  // high half is ignored.
+  using Block = std::array<Words, 4>;
 
   // Computes the scalar function `philox` in every lane, replacing the counters with random bits.
   LAMINA_INLINE void philox_rounds(std::array<Block, chains>& counters) const {
@@ -99,11 +108,39 @@ class MaskWords {
 
   RandomKey key_;
   std::uint64_t threshold_;
+};
+
+// Generates the masks of consecutive samples as a stream of words. Each sample starts on a new one.
+class MaskWords {
+ public:
+  MaskWords(const RandomSource& source, Index first_sample, Index size, std::uint64_t threshold)
+      : bits_(source, threshold), size_(size), sample_(source.first_sample + first_sample) {}
+
+  std::uint64_t next() {
+    if (taken_ == words_.size()) refill();
+    return words_[taken_++];
+  }
+
+ private:
+  LAMINA_NOINLINE void refill() {
+    KeepBits::WordArray first_blocks;
+    KeepBits::WordArray sample_indices;
+    for (std::size_t i = 0; i < words_.size(); ++i) {
+      first_blocks[i] = static_cast<std::uint64_t>(element_ / 4);
+      sample_indices[i] = static_cast<std::uint64_t>(sample_);
+      element_ = element_ + word_bits < size_ ? element_ + word_bits : 0;
+      sample_ += element_ == 0 ? 1 : 0;
+    }
+    words_ = bits_.draw(first_blocks, sample_indices, (std::min)(size_, word_bits));
+    taken_ = 0;
+  }
+
+  KeepBits bits_;
   Index size_;
   // The next word to be generated starts at this sample and element.
   Index sample_;
   Index element_ = 0;
-  WordArray words_{};
+  KeepBits::WordArray words_{};
   std::size_t taken_ = words_.size();
 };
 
@@ -111,8 +148,6 @@ class MaskWords {
 
 template <concepts::Scalar T>
 struct Masking<Cpu, T> {
-  LAMINA_ONE_COPY static void draw(Queue<Cpu> queue, const Mask<T>& mask,
-                                   const RandomSource& source);
   LAMINA_ONE_COPY static void drop(Queue<Cpu> queue, const Mask<T>& mask,
                                    const RandomSource& source, const T* in, T* out);
   LAMINA_ONE_COPY static void drop_again(Queue<Cpu> queue, const Mask<T>& mask, const T* in,
@@ -149,30 +184,6 @@ struct Masking<Cpu, T> {
 };
 
 // These entry points are defined outside their class, so that lamina::precompiled can supply them.
-
-template <concepts::Scalar T>
-void Masking<Cpu, T>::draw(Queue<Cpu> queue, const Mask<T>& mask, const RandomSource& source) {
-  // Entry b holds the eight bits of b, one in each byte. The table is local, so that only the
-  // programs that call this function pay for computing it at compile time.
-  static constexpr auto spread_bits = [] {
-    std::array<std::array<std::uint8_t, 8>, 256> table{};
-    for (std::size_t i = 0; i < 8 * table.size(); ++i) table[i / 8][i % 8] = (i / 8 >> i % 8) & 1U;
-    return table;
-  }();
-  cpu::parallel_for(queue, mask.batch, mask.size * drawing_cost, [&](Range samples, Index) {
-    cpu::MaskWords words{source, samples.begin, mask.size, mask.threshold};
-    std::uint8_t* kept = mask.kept;
-    for_each_word(mask.size, samples, [&](Index at, Index /*byte*/, Index count) {
-      const std::uint64_t word = words.next();
-      std::array<std::uint8_t, cpu::word_bits> flags;
-      LAMINA_UNROLL
-      for (std::size_t i = 0; i < flags.size(); i += 8) {
-        std::memcpy(&flags[i], spread_bits[(word >> i) & 0xFFU].data(), 8);
-      }
-      std::copy_n(flags.data(), count, kept + at);
-    });
-  });
-}
 
 template <concepts::Scalar T>
 void Masking<Cpu, T>::drop(Queue<Cpu> queue, const Mask<T>& mask, const RandomSource& source,

@@ -39,12 +39,14 @@ template <concepts::Scalar T>
 struct MeasureGroups : Summing<TwoSums> {
   GroupLayout<T> layout;
 
-  LAMINA_DEVICE T origin(Index group) const { return layout.op.x[layout.offset_of(group, 0)]; }
+  LAMINA_DEVICE T origin(Index group) const {
+    return layout.op.centred ? layout.op.x[layout.offset_of(group, 0)] : T(0);
+  }
 
   LAMINA_DEVICE TwoSums take(ElementIndex element) const {
     const double x = layout.op.x[layout.offset_of(element.slice, element.position)];
     const double shifted = x - double{origin(element.slice)};
-    return {shifted, shifted * shifted};
+    return {layout.op.centred ? shifted : 0, shifted * shifted};
   }
   LAMINA_DEVICE void finish(Index group, TwoSums sums) const {
     GroupStatistics<T>::of(origin(group), sums.first, sums.second, layout.op.group_size(),
@@ -73,7 +75,7 @@ struct AverageGroupGradients : Summing<TwoSums> {
   LAMINA_DEVICE TwoSums take(ElementIndex element) const {
     const Index i = layout.offset_of(element.slice, element.position);
     const double g = layout.g(i);
-    return {g, g * double{layout.z(element.slice, i)}};
+    return {layout.op.centred ? g : 0, g * double{layout.z(element.slice, i)}};
   }
   LAMINA_DEVICE void finish(Index group, TwoSums sums) const {
     const auto count = static_cast<double>(layout.op.group_size());

@@ -9,24 +9,6 @@
 namespace lamina::inline LAMINA_ISA::detail {
 namespace cuda {
 
-// Draws a mask with a byte for each element. Each thread handles four elements.
-template <concepts::Scalar T>
-struct DrawMask {
-  Mask<T> mask;
-  RandomSource source;
-
-  LAMINA_DEVICE void operator()(Index i) const {
-    const Index blocks = divide_up(mask.size, 4);
-    const Index sample = i / blocks;
-    const Index first = i % blocks * 4;
-    const RandomBlock bits = source.stream().block(i % blocks, source.first_sample + sample);
-    for (Index word = 0; word < 4; ++word) {
-      if (first + word >= mask.size) break;
-      mask.kept[sample * mask.size + first + word] = bits[to_size(word)] >= mask.threshold ? 1 : 0;
-    }
-  }
-};
-
 // Draws a mask with a bit for each element. Each thread handles eight elements, which fill one
 // byte.
 template <concepts::Scalar T>
@@ -67,10 +49,6 @@ struct ApplyBits {
 
 template <concepts::Scalar T>
 struct Masking<Cuda, T> {
-  static void draw(Queue<Cuda> /*queue*/, const Mask<T>& mask, const RandomSource& source) {
-    cuda::for_each_index(mask.batch * divide_up(mask.size, 4), cuda::DrawMask<T>{mask, source});
-  }
-
   static void drop(Queue<Cuda> queue, const Mask<T>& mask, const RandomSource& source, const T* in,
                    T* out) {
     cuda::for_each_index(mask.batch * packed_mask_bytes(mask.size),

@@ -88,14 +88,6 @@ void batched_gemm(Precision precision, const GemmBatch& batch, T factor, const M
         "cublasGemmStridedBatchedEx");
 }
 
-// Computes c = factor a b for `count` sets of matrices that follow one another with no gaps.
-template <concepts::Scalar T>
-void batched_gemm(Precision precision, Index count, T factor, const Matrix<const T>& a,
-                  const Matrix<const T>& b, T* c) {
-  const GemmBatch batch{count, a.rows * a.columns, b.rows * b.columns, a.rows * b.columns};
-  batched_gemm(precision, batch, factor, a, b, Matrix<T>{c, a.rows, b.columns}, false);
-}
-
 // Computes c = activation(c + bias). If `written` is false, c is taken to be zero and is not read.
 template <concepts::Scalar T>
 struct ApplyEpilogue {

@@ -4,6 +4,7 @@
 #include "lamina/trace/functions/activations.hpp"
 #include "lamina/trace/functions/arithmetic.hpp"
 #include "lamina/trace/functions/assignments.hpp"
+#include "lamina/trace/functions/attention.hpp"
 #include "lamina/trace/functions/comparisons.hpp"
 #include "lamina/trace/functions/convolution.hpp"
 #include "lamina/trace/functions/indexing.hpp"

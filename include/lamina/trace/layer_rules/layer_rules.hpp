@@ -13,6 +13,7 @@
 #include "lamina/trace/graph/activations.hpp"
 #include "lamina/trace/graph/interpolation.hpp"
 #include "lamina/trace/graph/joining.hpp"
+#include "lamina/trace/layer_rules/attention.hpp"
 #include "lamina/trace/layer_rules/norms.hpp"
 #include "lamina/trace/layer_rules/products.hpp"
 #include "lamina/trace/layer_rules/windows.hpp"
@@ -78,7 +79,7 @@ LAMINA_LAZY Term write_out_layer(const LayerTerms& layer) {
     case Computes::aligned_bilinear_upsample:
       return write_out_upsample(layer);
     case Computes::dropout:
-      return x * layer.dropout_mask(layer.info);
+      return x * layer.dropout_mask(layer.info, x.extents());
     case Computes::sum:
     case Computes::product:
       return write_out_merge(layer);
@@ -104,6 +105,8 @@ LAMINA_LAZY Term write_out_layer(const LayerTerms& layer) {
     case Computes::attention:
     case Computes::causal_attention:
       return write_out_attention(layer);
+    case Computes::scaled_attention:
+      return write_out_scaled_attention(layer);
     case Computes::softmax:
       return softmax(x, definition.axis + 1);
     case Computes::log_softmax:
@@ -114,6 +117,8 @@ LAMINA_LAZY Term write_out_layer(const LayerTerms& layer) {
       return write_out_batch_norm(layer);
     case Computes::layer_norm:
       return write_out_layer_norm(layer);
+    case Computes::rms_norm:
+      return write_out_rms_norm(layer);
     case Computes::group_norm:
       return write_out_group_norm(layer);
     case Computes::response_norm:

@@ -42,13 +42,10 @@ class BasicLayerTerms {
   // Returns the factors that the layer's dropout multiplies by, which are all 1 in evaluation mode.
   // They come from applying the layer `dropout` to ones, with this layer's random numbers. The new
   // node also has this layer's path, so that `set_dropout` changes both.
-  Term dropout_mask(const LayerInfo& dropout) const {
+  Term dropout_mask(const LayerInfo& dropout, const Extents& extents) const {
     for (std::size_t value = value_; value < graph().value_count(); ++value) {
       if (graph().producer_of(value).repeats == value_) return tracer.term_at(value);
     }
-    Extents extents{node().type.rows};
-    for (const Index extent : dropout.output.shape) extents.push_back(extent);
-    if (&dropout == &info) extents = output().extents();
     const TermId ones = full(tracer.terms(), extents, ElementType::real, 1).id;
     tracer.sync();
     const std::size_t mask = graph().append(dropout, text(node().path), {&ones, 1}, {});

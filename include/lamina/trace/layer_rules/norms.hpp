@@ -26,6 +26,16 @@ LAMINA_LAZY Term write_out_layer_norm(const LayerTerms& layer) {
   return scale_and_shift(normalised, layer.tensor(0), layer.tensor(1));
 }
 
+// An eps of 0 stands for the machine epsilon of the model's scalar type.
+LAMINA_LAZY Term write_out_rms_norm(const LayerTerms& layer) {
+  const Term x = layer.input();
+  const AxisSet axes = all_axes(x.rank()) & ~all_axes(layer.definition.axis + 1);
+  const double least = layer.info.output.type == DType::f32 ? 0x1p-23 : 0x1p-52;
+  const double eps = layer.info.traits.eps > 0 ? layer.info.traits.eps : least;
+  const Term normalised = x * rsqrt(mean(x * x, axes) + eps);
+  return scale_and_shift(normalised, layer.tensor(0), Term{});
+}
+
 LAMINA_LAZY Term write_out_group_norm(const LayerTerms& layer) {
   const Term x = layer.input();
   const Index groups = layer.definition.number;

@@ -86,7 +86,8 @@ class FunctionsPlanner final : public FunctionPlanner {
     const Extents extents = terms_[id].extents;
     const Place place = scheduler_.compute(id);
     // The planner can transpose only real numbers, so any other result is returned in plain order.
-    const bool last = is_real && !is_dense(place, extents, plain_order(extents.rank)) &&
+    const bool last = is_real && network_.transpose != nullptr &&
+                      !is_dense(place, extents, plain_order(extents.rank)) &&
                       is_dense(place, extents, order_of(Layout::channels_last, extents.rank));
     Location result{.layout = last ? Layout::channels_last : Layout::plain};
     const Slot owner = scheduler_.compute_buffer(id, order_of(result.layout, extents.rank));

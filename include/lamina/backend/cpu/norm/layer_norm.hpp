@@ -1,4 +1,4 @@
-// Implements layer normalisation on the CPU, where each sample is a contiguous row.
+// Implements layer norm and RMS norm on the CPU, where each sample is a contiguous row.
 // backend/group_norm.hpp gives the equations. The kernels make all their passes over a few rows
 // before they move on, so that only the first pass reads from beyond the cache.
 #pragma once
@@ -71,8 +71,8 @@ struct LayerNormalisation<Cpu, T> {
   // so each pass covers all the rows, which lets the processor overlap them.
   static void normalise(const Operands op, Range rows) {
     const Index n = op.channels;
-    std::array<T, block> origins;
-    for (Index row = rows.begin; row < rows.end; ++row) {
+    std::array<T, block> origins{};
+    for (Index row = rows.begin; op.centred && row < rows.end; ++row) {
       const T* x = op.x + row * n;
       const double sum =
           cpu::sum_packets<T>(n, [=](Index i, auto lanes) { return P::load(x + i, lanes); });
@@ -84,7 +84,7 @@ struct LayerNormalisation<Cpu, T> {
         const P deviation = P::load(op.x + row * n + i, lanes) - origin;
         return Terms{deviation, deviation * deviation};
       });
-      Statistics::of(origin, sum, squares, n, op.eps).write(op.statistics, row);
+      Statistics::of(origin, op.centred ? sum : 0, squares, n, op.eps).write(op.statistics, row);
     }
     for (Index row = rows.begin; row < rows.end; ++row) {
       const Statistics statistics = Statistics::read(op.statistics, row);
@@ -111,7 +111,7 @@ struct LayerNormalisation<Cpu, T> {
       const P gradient = g(i, lanes);
       return Terms{gradient, gradient * z(i, lanes)};
     });
-    const P offset = static_cast<T>(sum_g / static_cast<double>(n));
+    const P offset = op.centred ? static_cast<T>(sum_g / static_cast<double>(n)) : 0;
     const P slope = static_cast<T>(sum_gz / static_cast<double>(n));
     cpu::for_each_packet<T>(n, [&](Index i, auto lanes) {
       const P trend = multiply_add(z(i, lanes), slope, offset);
