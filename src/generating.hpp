@@ -9,8 +9,8 @@ namespace lamina::inline LAMINA_ISA::detail {
 LAMINA_INSTANCE class Session<Cpu>;
 LAMINA_INSTANCE class PredictorCore<>;
 LAMINA_INSTANCE class GeneratorCore<Cpu>;
-LAMINA_INSTANCE StepLayout trace::add_step<>(OpGraph&, const trace::TraceBackend&, OpFunction,
-                                             trace::Span, std::string_view);
+LAMINA_INSTANCE StepLayout trace::add_step<>(OpGraph&, const trace::StepKernels&, trace::Span,
+                                             std::string_view);
 
 #define LAMINA_INSTANCES_FOR(T)                                                    \
   LAMINA_INSTANCE SharedNetwork<Cpu> freeze_model<Cpu, Cpu, T>(                    \

@@ -33,10 +33,10 @@ template <int... Lazy>
 class StepGraph {
  public:
   // `outputs` says whether a step gives its last position or all its new ones.
-  StepGraph(WholeGraph<Lazy...>& whole, Span outputs, OpFunction append)
+  StepGraph(WholeGraph<Lazy...>& whole, Span outputs)
       : whole_(whole),
         rules_(whole),
-        writer_(whole, append),
+        writer_(whole),
         needs_(whole.terms.size()),
         outputs_(outputs) {}
 
@@ -120,14 +120,25 @@ class StepGraph {
                                                                                            : -1;
   }
 
+  // Returns whether a part starts before a value's first position. That does not count if the value
+  // is itself padded with the same number, since the two paddings are then one.
+  bool reads_padding(std::size_t value, const Part& part) const {
+    const TermData& term = whole_.terms[value];
+    bool reads = false;
+    for (int axis = 0; axis < term.extents.rank; ++axis) {
+      const bool continues = term.primitive == Primitive::insert && term.with.axis == axis &&
+                             is_constant(whole_.terms[term.operands[0]], part.fill);
+      reads = reads || (part[axis].low < 0 && !continues);
+    }
+    return reads;
+  }
+
   // Decides where each needed part of a value comes from, and notes what that needs in turn.
   void pass_back(std::size_t value) {
     const int axis = plain_time_axis(value);
     bool needs_fresh = false;
     for (Need& need : needs_[value]) {
-      const auto is_earlier = [](const Window& window) { return window.low < 0; };
-      const bool is_padded =
-          std::any_of(need.part.windows.begin(), need.part.windows.end(), is_earlier);
+      const bool is_padded = reads_padding(value, need.part);
       const bool is_all = axis >= 0 && need.part[axis].span == Span::all;
       if (is_padded && (axis < 0 || is_all))
         whole_.refuse(value, "is padded in a way that a cache cannot hold");
@@ -245,30 +256,32 @@ class StepGraph {
 
 // Adds the nodes of a step to a complete graph, whose first input has one dynamic axis. Throws if
 // the network cannot be computed in that way, with an error that starts with `owner`.
-LAMINA_LAZY StepLayout add_step(OpGraph& graph, const TraceBackend& backend, OpFunction append,
-                                Span outputs, std::string_view owner) {
+LAMINA_LAZY StepLayout add_step(OpGraph& graph, const StepKernels& kernels, Span outputs,
+                                std::string_view owner) {
   OpGraphWriter writer{graph};
   writer.training = false;
-  writer.trace_state = std::make_unique<Tracer>(writer, backend);
-  const Tracer::Scope scope{writer, backend};
-  WholeGraph<> whole{Tracer::current("Generator"), owner};
-  StepLayout layout = StepGraph<>{whole, outputs, append}.build();
+  const Tracer::Scope scope{writer, kernels.functions};
+  WholeGraph<> whole{Tracer::current("Generator"), kernels, owner};
+  StepLayout layout = StepGraph<>{whole, outputs}.build();
   graph.symbols->path = nullptr;
-  if (graph.symbols->has_replaced)
+  if (graph.symbols->has_replaced) {
     fail(owner, " found extents that agree only for a whole sequence");
+  }
   return layout;
 }
 
 // These two are the `NetworkSource::add_step` of a Generator and of a streaming Predictor.
 template <concepts::Device D, concepts::Scalar T>
 StepLayout add_generator_step(OpGraph& graph) {
-  return add_step(graph, TraceKernels<D, T>::backend, append_positions<D>, Span::last, "Generator");
+  const StepKernels kernels{TraceKernels<D, T>::backend, append_positions<D>, &attention_info<D, T>,
+                            &attention_info<D, T, AttentionFlags>};
+  return add_step(graph, kernels, Span::last, "Generator");
 }
 
 template <concepts::Scalar T>
 StepLayout add_streaming_step(OpGraph& graph) {
-  return add_step(graph, TraceKernels<Cpu, T>::backend, append_positions<Cpu>, Span::fresh,
-                  "Streaming");
+  const StepKernels kernels{TraceKernels<Cpu, T>::backend, append_positions<Cpu>};
+  return add_step(graph, kernels, Span::fresh, "Streaming");
 }
 
 }  // namespace lamina::inline LAMINA_ISA::detail::trace

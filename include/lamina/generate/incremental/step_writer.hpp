@@ -14,10 +14,9 @@ namespace lamina::inline LAMINA_ISA::detail::trace {
 template <int... Lazy>
 class StepWriter {
  public:
-  // `append` is the device's `append_positions`. The count of new positions comes after all the
+  // The count of new positions comes after all the
   // dynamic extents of the inputs in a step's `InputExtents::lengths`.
-  StepWriter(WholeGraph<Lazy...>& whole, OpFunction append) : whole_(whole) {
-    graph_.append_positions = append;
+  explicit StepWriter(WholeGraph<Lazy...>& whole) : whole_(whole) {
     std::size_t lengths = 0;
     for (const ValueType& input : graph_.inputs) {
       lengths += to_size(std::count(input.shape.begin(), input.shape.end(), dynamic));

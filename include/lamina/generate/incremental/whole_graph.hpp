@@ -11,9 +11,20 @@
 #include <string_view>
 #include <vector>
 
+#include "lamina/trace/attention_node.hpp"
 #include "lamina/trace/layer_rules/layer_rules.hpp"
 
 namespace lamina::inline LAMINA_ISA::detail::trace {
+
+// A StepKernels has what a step needs from a device and a scalar type.
+struct StepKernels {
+  const TraceBackend& functions;
+  OpFunction append_positions = nullptr;
+  // These are the attention function's layers, without a mask and with one of booleans. They are
+  // null for a stream, which refuses attention along time.
+  const LayerInfo* attention = nullptr;
+  const LayerInfo* masked_attention = nullptr;
+};
 
 // Writes a convolution as one slice of its padded input for each position in the kernel, and a
 // GEMM. The result has the given extents, and its time axis passes through nothing but slices.
@@ -42,8 +53,9 @@ template <int... Lazy>
 class WholeGraph {
  public:
   // `owner` is the public class that the errors name.
-  WholeGraph(BasicTracer<Lazy...>& its_tracer, std::string_view owner)
-      : tracer(its_tracer), owner_(owner) {
+  WholeGraph(BasicTracer<Lazy...>& its_tracer, const StepKernels& kernels, std::string_view owner)
+      : tracer(its_tracer), kernels_(kernels), owner_(owner) {
+    graph.append_positions = kernels.append_positions;
     auto needed = vector_of<std::size_t>(graph.value_count());
     for (const std::size_t output : graph.inference_outputs) needed[output] = 1;
     for (std::size_t value = needed.size(); value-- > graph.inputs.size();) {
@@ -167,7 +179,13 @@ class WholeGraph {
     if (is_local || computes == Computes::scaled_attention) return {};
     if (computes == Computes::unknown) refuse(value, "may look ahead");
     terms.function = layer.name.data();
-    return write_out_layer<Lazy...>({tracer, value});
+    const BasicLayerTerms<Lazy...> parts{tracer, value};
+    const bool attends = computes == Computes::attention || computes == Computes::causal_attention;
+    if (!attends || kernels_.attention == nullptr) return write_out_layer<Lazy...>(parts);
+    const AttentionTerms heads = project_into_heads<Lazy...>(parts);
+    const LayerInfo* kernel = heads.mask.exists() ? kernels_.masked_attention : kernels_.attention;
+    return project_out_of_heads<Lazy...>(parts,
+                                         append_attention<Lazy...>(tracer, *kernel, heads, 0));
   }
 
   // Returns a convolution as other terms, or no term for any other primitive.
@@ -179,6 +197,7 @@ class WholeGraph {
     return convolve_by_slices<Lazy...>(geometry, x.operand(0), x.operand(1), term.extents);
   }
 
+  const StepKernels& kernels_;
   std::string_view owner_;
   std::vector<Facts> facts_;
   std::vector<std::size_t> order_;

@@ -18,11 +18,15 @@ LAMINA_LAZY AttentionTerms project_into_heads(const LayerTerms& layer) {
   const Index heads = layer.definition.number;
   const Index width = layer.input().extent(2).constant;
   const Index depth = width / heads;
+  // A Generator can pack or quantise a weight only if it is multiplied whole.
+  const Term all = has_memory ? Term{} : linear(layer.input(), layer.tensor(0), layer.tensor(1));
   const auto project = [&](Index third, std::size_t input) {
     const Term x = layer.input(input);
-    const Term weight = slice(layer.tensor(0), 0, third * width, width);
-    const Term bias = layer.tensor(1);
-    const Term y = linear(x, weight, bias.exists() ? slice(bias, 0, third * width, width) : bias);
+    const auto part_of = [&](Term whole, int axis) {
+      return whole.exists() ? slice(whole, axis, third * width, width) : whole;
+    };
+    const Term y = has_memory ? linear(x, part_of(layer.tensor(0), 0), part_of(layer.tensor(1), 0))
+                              : part_of(all, 2);
     return reshape(y, {x.extent(0), x.extent(1), heads, depth});
   };
   AttentionTerms attention{project(0, 0), project(1, source), project(2, source)};
