@@ -70,12 +70,10 @@ class WeightedSums {
       : name_(std::move(name)),
         description_(std::move(description)),
         is_integer_(is_integer),
+        first_size_(elements),
         columns_(to_size((std::min)(elements, fingerprint_columns))) {
     sums_.resize(to_size(fingerprint_blocks) * columns_);
     squares_.resize(sums_.size());
-    // The elements' weights come from negative numbers, so that they are unrelated to the samples'
-    // weights.
-    for (Index i = 0; i < elements; ++i) weights_.push_back(signed_weight_of(-2 - i));
   }
 
   // Returns the name under which a checkpoint stores the sums.
@@ -86,6 +84,10 @@ class WeightedSums {
 
   // Adds one sample's values to the sums of its block. An infinity or a NaN counts as 0.
   void add(Index block, Index sample, std::span<const double> values) {
+    // The elements' weights come from negative numbers, so that they are unrelated to the samples'
+    // weights.
+    while (weights_.size() < values.size())
+      weights_.push_back(signed_weight_of(-2 - std::ssize(weights_)));
     const double weight = signed_weight_of(sample);
     double* sums = sums_.data() + to_size(block) * columns_;
     double* squares = squares_.data() + to_size(block) * columns_;
@@ -97,6 +99,8 @@ class WeightedSums {
         squares[i] += value * value;
       }
     }
+    // If samples vary in size, this notices one that has only gained or lost zeros at its end.
+    sums[0] += weight * static_cast<double>(std::ssize(values) - first_size_);
     value_count_ += static_cast<double>(values.size());
   }
 
@@ -135,8 +139,10 @@ class WeightedSums {
   std::string name_;
   std::string description_;
   bool is_integer_;
+  // This is the number of elements in the first sample that was read.
+  Index first_size_;
   std::size_t columns_;
-  // This has a weight for each element of a sample.
+  // This has a weight for each element of the largest sample so far.
   std::vector<double> weights_;
   // `sums_` and `squares_` are indexed by block and then by column. `squares_` has the unweighted
   // sums of squares, which set the tolerance and are not saved.
