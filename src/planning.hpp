@@ -46,12 +46,12 @@ LAMINA_INSTANCE const TensorInfo& entry_named<>(const std::vector<TensorInfo>&, 
 LAMINA_INSTANCE const TensorInfo& checked_entry<>(const std::vector<TensorInfo>&, std::string_view,
                                                   TensorKind, DType, std::span<const Index>, bool);
 LAMINA_INSTANCE std::vector<std::string> names_of<>(const std::vector<TensorInfo>&, bool);
-LAMINA_INSTANCE std::string summarise<>(const OpGraph&);
+LAMINA_INSTANCE std::string summarise<>(const OpGraph&, const Sizes&);
 LAMINA_INSTANCE std::string stored_text<>(const Arguments&);
 
 // These are behind `profile` and `check_gradients`.
 LAMINA_INSTANCE std::string profile_text<>(std::vector<ProfileRow>);
-LAMINA_INSTANCE double check_model_gradients(const ModelCore<Cpu, double>&, Index,
+LAMINA_INSTANCE double check_model_gradients(const ModelCore<Cpu, double>&, const InputExtents&,
                                              std::span<const void* const>,
                                              std::span<const std::string_view>,
                                              const GradientCheckOptions&);

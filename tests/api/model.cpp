@@ -67,6 +67,7 @@ inline void passes(const Batch<Row>& x, const Batch<Pair>& dy) {
   Small model{Seed{1}};
   gives<Seed>(model.seed());
   gives<std::string>(model.summary());
+  gives<std::string>(model.summary(x));
   gives<Batch<Pair>>(std::as_const(model).predict(x));
 
   gives<Small::Pass>(model.forward(x));

@@ -66,6 +66,23 @@ LAMINA_LAZY Monomials product_of(const Monomials& left, const Monomials& right) 
   return products;
 }
 
+// Returns the monomial that gives `a` when it is multiplied by `b`, or zero if there is none.
+LAMINA_LAZY Monomial quotient_of(const Monomial& a, const Monomial& b) {
+  if (a.coefficient % b.coefficient != 0 || a.batch_power < b.batch_power) return {};
+  Monomial quotient{.batch_power = static_cast<std::uint16_t>(a.batch_power - b.batch_power),
+                    .coefficient = a.coefficient / b.coefficient};
+  std::size_t matched = 0;
+  std::size_t kept = 0;
+  for (const std::uint16_t factor : a.factors) {
+    if (factor == b.factors[matched]) {
+      ++matched;
+    } else {
+      quotient.factors[kept++] = factor;
+    }
+  }
+  return matched == b.factors.size() || b.factors[matched] == 0 ? quotient : Monomial{};
+}
+
 // Divides a sum that must be zero by the number, the symbols and the power of the batch size that
 // all its monomials share. None of those is zero for a batch that runs.
 LAMINA_LAZY void cancel_common_factors(Monomials& equation) {

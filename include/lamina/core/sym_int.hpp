@@ -141,6 +141,7 @@ class Symbols {
   virtual SymInt add(const SymInt& a, const SymInt& b, Index sign_of_b) = 0;
   virtual SymInt multiply(const SymInt& a, const SymInt& b) = 0;
   virtual SymInt quotient(const SymInt& a, Index divisor) = 0;
+  virtual SymInt exact_quotient(const SymInt& a, const SymInt& b) = 0;
   virtual SymInt minimum(const SymInt& a, const SymInt& b) = 0;
   virtual SymInt per_sample(const SymInt& a) = 0;
   virtual bool agree(const SymInt& a, const SymInt& b, std::string_view who) = 0;
@@ -220,6 +221,13 @@ LAMINA_NOINLINE constexpr SymInt floor_divide(const SymInt& a, Index divisor) {
 }
 constexpr SymInt divide_up(const SymInt& a, Index divisor) {
   return floor_divide(a + (divisor - 1), divisor);
+}
+
+// Returns the size that gives `a` when it is multiplied by `b`, or 0 if there is none. Neither may
+// depend on the batch size.
+LAMINA_NOINLINE constexpr SymInt exact_quotient(const SymInt& a, const SymInt& b) {
+  if (Symbols* const table = symbols_of(a, b)) return table->exact_quotient(a, b);
+  return b.constant != 0 && a.constant % b.constant == 0 ? a.constant / b.constant : 0;
 }
 
 // These two take sizes that do not depend on the batch size.

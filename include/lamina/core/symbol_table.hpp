@@ -64,6 +64,18 @@ class SymbolTable final : public Symbols {
     return exact + symbol({.kind = Symbol::Kind::quotient, .first = left, .number = divisor});
   }
 
+  // This is long division. It relies on the highest monomial of each size coming first.
+  SymInt exact_quotient(const SymInt& a, const SymInt& b) override {
+    SymInt total = 0;
+    for (SymInt left = a; left != 0 && b != 0; left = a - total * b) {
+      const Monomial next =
+          quotient_of<Lazy...>(monomials_of<Lazy...>(left)[0], monomials_of<Lazy...>(b)[0]);
+      if (next.coefficient == 0) return 0;
+      total = total + intern({next});
+    }
+    return total;
+  }
+
   SymInt minimum(const SymInt& a, const SymInt& b) override {
     const SymInt gap = replaced(a - b);
     if (gap.is_static()) return gap.constant < 0 ? a : b;

@@ -76,8 +76,6 @@ struct OpBindings {
   // For a transpose or a sum that the planner inserted, these give the size of one sample.
   SymInt rows{};
   SymInt columns{};
-  // For an operation that clears padding, this describes one sample around its time axis.
-  AxisSlices lines{};
   // This is the offset of the layer's prepared weights from `PassState::prepared`, in bytes.
   std::size_t prepared = 0;
   // For a user's layer, this is its path in the network, which is added to its errors.

@@ -97,18 +97,22 @@ class GradientChecker {
 template <concepts::Device D>
 class ModelObjective {
  public:
-  // The batch has `samples` samples, and `addresses` gives each of its inputs on the CPU.
-  ModelObjective(const ModelCore<D, double>& model, Index samples,
+  // `addresses` gives each input of the batch on the CPU. The batch's lengths must outlive this.
+  ModelObjective(const ModelCore<D, double>& model, const InputExtents& batch,
                  std::span<const void* const> addresses, Seed seed)
-      : model_(model), samples_(samples), inputs_(addresses.size()), uploads_(addresses.size()) {
+      : model_(model),
+        batch_(batch),
+        sizes_(model.graph(), batch),
+        inputs_(addresses.size()),
+        uploads_(addresses.size()) {
     invent_missing_statistics(model_);
     const auto& graph = model_.graph();
     std::vector<const void*> from(addresses.begin(), addresses.end());
-    copy_inputs<Cpu, Cpu>(graph, samples, from, inputs_);
+    copy_inputs<Cpu, Cpu>(graph, sizes_, from, inputs_);
     for (const std::size_t output : graph.outputs) {
       // An output of integers has no gradient, so it gets no weights.
       const ValueType& type = graph.type_of(output);
-      const Index size = type.type == graph.scalar ? samples * type.size.at(samples) : 0;
+      const Index size = type.type == graph.scalar ? batch.samples * type.size.at(sizes_) : 0;
       fill_normal(weights_.emplace_back(size), Seed{~seed.value++});
     }
   }
@@ -125,8 +129,8 @@ class ModelObjective {
   void forward(PassCore<D>& pass, const Plan& plan) {
     std::vector<const void*> addresses(inputs_.size());
     for (std::size_t i = 0; i < inputs_.size(); ++i) addresses[i] = inputs_[i].data();
-    copy_inputs<D, Cpu>(model_.graph(), samples_, addresses, uploads_);
-    model_.forward(pass, plan, samples_, addresses, /*check_errors=*/true);
+    copy_inputs<D, Cpu>(model_.graph(), sizes_, addresses, uploads_);
+    model_.forward(pass, plan, batch_, addresses, /*check_errors=*/true);
     model_.revert(pass);
   }
 
@@ -162,7 +166,8 @@ class ModelObjective {
 
  private:
   ModelCore<D, double> model_;
-  Index samples_;
+  InputExtents batch_;
+  BatchSizes sizes_;
   std::vector<Storage<Cpu>> inputs_;
   // These are the copies of the inputs that the latest pass reads, on the model's device.
   std::vector<Storage<D>> uploads_;
@@ -172,12 +177,12 @@ class ModelObjective {
 // This is `check_gradients` without the types of the network and the batch. `inputs` are on the
 // CPU, and `names` are what an error calls them.
 template <concepts::Device D>
-double check_model_gradients(const ModelCore<D, double>& original, Index samples,
+double check_model_gradients(const ModelCore<D, double>& original, const InputExtents& batch,
                              std::span<const void* const> inputs,
                              std::span<const std::string_view> names,
                              const GradientCheckOptions& options) {
   GradientChecker checker{options};
-  ModelObjective<D> objective{original, samples, inputs, options.seed};
+  ModelObjective<D> objective{original, batch, inputs, options.seed};
   ModelCore<D, double>& model = objective.model();
 
   // The gradients of three backward passes are summed, one without the inputs' gradients and two
@@ -229,11 +234,12 @@ double check_gradients(const M& model, const X& x, const GradientCheckOptions& o
   if constexpr (precise) {
     if constexpr (detail::require_met(detail::check_input<M, X>())) {
       if (detail::count_samples(x) == 0) detail::fail("check_gradients needs a sample or more");
+      const auto lengths = detail::lengths_of(detail::FieldsOf<typename M::Input, double>{}, x);
       const auto check = [&](const auto&... on_cpu) {
         const std::array<const void*, sizeof...(on_cpu)> inputs{on_cpu.data()...};
-        return detail::check_model_gradients(detail::Access::core(model), detail::count_samples(x),
-                                             inputs, detail::Parts<typename M::Input>::names,
-                                             options);
+        return detail::check_model_gradients(detail::Access::core(model),
+                                             {detail::count_samples(x), lengths}, inputs,
+                                             detail::Parts<typename M::Input>::names, options);
       };
       return detail::unpack(x,
                             [&](const auto&... part) { return check(part.template to<Cpu>()...); });
@@ -243,15 +249,18 @@ double check_gradients(const M& model, const X& x, const GradientCheckOptions& o
 }
 
 /// Checks a layer or a network on its own, by making a model of it with random parameters and
-/// running three random samples of shape `In`.
-template <concepts::Layer Net, concepts::StaticShape In, concepts::Device D = Cpu>
+/// running three random samples of shape `In`. Their dynamic extents, if any, are 5, 6 and so on.
+template <concepts::Layer Net, concepts::Shape In, concepts::Device D = Cpu>
 double check_gradients(const GradientCheckOptions& options = {}) {
   Model<Net, In, D, double> model{options.seed};
   // Noise is added because a parameter that starts at 0 or 1 would hide a missing term or factor.
   Tensor<Shape<dynamic>, D, double> noise(model.parameters().size());
   fill_normal(noise, Seed{options.seed.value + 1}, 0, 0.1);
   model.parameters() += noise;
-  Batch<In, Cpu, double> x(3);
+  detail::ExtentsOf<detail::Batched<In>> extents = detail::Batched<In>::extents;
+  extents[0] = 3;
+  for (Index next = 5; Index & extent : extents) extent = extent == dynamic ? next++ : extent;
+  Batch<In, Cpu, double> x(extents);
   fill_normal(x, options.seed);
   return check_gradients(model, x, options);
 }

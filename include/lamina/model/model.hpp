@@ -170,8 +170,21 @@ class Model {
 
   /// Returns a table of the layers, with their names, output shapes and parameters, and the
   /// floating-point operations of one sample's forward pass. A traced layer's row follows those of
-  /// the layers that it calls, and counts only its own parameters and functions.
+  /// the layers that it calls, and counts only its own parameters and functions. An extent or a
+  /// count that depends on the input is shown as "dynamic".
   std::string summary() const { return detail::summarise(core_.graph()); }
+
+  /// Returns that table for samples with the extents of the batch `x`. It runs nothing. Throws if
+  /// dynamic extents do not suit a layer.
+  template <concepts::Tensors X>
+  std::string summary([[maybe_unused]] const X& x) const {
+    if constexpr (detail::require_met(detail::check_input<Model, X>())) {
+      const auto lengths = detail::lengths_of(Fields{}, x);
+      return detail::summarise(core_.graph(), detail::BatchSizes{core_.graph(), {1, lengths}});
+    } else {
+      return {};
+    }
+  }
 
   /// Returns the names of the input's columns, in the order that `predict` takes them. A model that
   /// has none takes them from the data set that `fit` is given. After that, the columns of any data

@@ -78,13 +78,13 @@ class OperationTimer final : public OpObserver {
   std::vector<double> times_;
 };
 
-// Times a copy of the model on `batch` samples, whose inputs are at these addresses on the device
-// Home.
+// Times a copy of the model on a batch with these extents, whose inputs are at these addresses on
+// the device Home.
 template <concepts::Device Home, concepts::Device D, concepts::Scalar T>
-std::vector<ProfileRow> time_operations(const ModelCore<D, T>& model, Index batch,
+std::vector<ProfileRow> time_operations(const ModelCore<D, T>& model, const InputExtents& batch,
                                         std::span<const void*> inputs,
                                         const ProfileOptions& options) {
-  if (batch == 0) fail("profile needs a batch with at least one sample");
+  if (batch.samples == 0) fail("profile needs a batch with at least one sample");
   if (options.repeats < 1) fail("profile needs 1 or more repeats, not ", options.repeats);
   model.state.pending_steps.synchronize();
   ModelCore<D, T> copy = model;
@@ -94,7 +94,7 @@ std::vector<ProfileRow> time_operations(const ModelCore<D, T>& model, Index batc
 
   // An ordinary forward pass checks the inputs, and sets up the executor that the timed passes use.
   std::vector<Storage<D>> input_copies(inputs.size());
-  copy_inputs<D, Home>(graph, batch, inputs, input_copies);
+  copy_inputs<D, Home>(graph, BatchSizes{graph, batch}, inputs, input_copies);
   PassCore<D> pass;
   copy.forward(pass, plan, batch, inputs, /*check_errors=*/true);
   const Executor<D>& executor = pass.executor;
@@ -111,8 +111,9 @@ std::vector<ProfileRow> time_operations(const ModelCore<D, T>& model, Index batc
     executor.forward(plan, work, &timer);
     // The outputs serve as their own gradients, as under a loss of half their squares.
     for (std::size_t i = 0; i < plan.outputs.size(); ++i) {
-      Memory<D>::copy(executor.address(plan.output_gradients[i]), executor.address(plan.outputs[i]),
-                      graph.type_of(graph.outputs[i]).bytes(executor.sizes()) * to_size(batch));
+      Memory<D>::copy(
+          executor.address(plan.output_gradients[i]), executor.address(plan.outputs[i]),
+          graph.type_of(graph.outputs[i]).bytes(executor.sizes()) * to_size(batch.samples));
     }
     timer.start();
     executor.backward(plan, work);
@@ -128,8 +129,9 @@ std::vector<ProfileRow> measure_layers(const M& model, const X& x, const Profile
     auto inputs = unpack(x, [](const auto&... part) {
       return std::array<const void*, sizeof...(part)>{part.data()...};
     });
-    return time_operations<FirstDeviceOf<X>>(Access::core(model), count_samples(x), inputs,
-                                             options);
+    const auto lengths = lengths_of(FieldsOf<typename M::Input, typename M::Scalar>{}, x);
+    return time_operations<FirstDeviceOf<X>>(Access::core(model), {count_samples(x), lengths},
+                                             inputs, options);
   } else {
     return {};
   }

@@ -102,7 +102,7 @@ LAMINA_LAZY class LayerDescriber {
     for (std::size_t value = result + 1; value-- > graph_.inputs.size();) {
       const OpNode& node = graph_.producer_of(value);
       if (reached[value] == 0 || !node.is_function()) continue;
-      if (graph_.traced->describe(value, 1).is_derivative) {
+      if (graph_.traced->describe(value).is_derivative) {
         has_derivative = true;
         continue;
       }

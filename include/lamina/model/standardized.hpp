@@ -26,12 +26,7 @@ inline bool is_standardize(const OpNode& node) {
 
 // Returns how many consecutive elements of a Standardize layer's input belong to one feature.
 LAMINA_LAZY SymInt standardized_run(const OpNode& node) {
-  SymInt run = 1;
-  const std::size_t features = to_size(node.layer->traits.definition.axis);
-  for (std::size_t axis = features + 1; axis < node.type.shape.size(); ++axis) {
-    run = run * node.type.extent(axis);
-  }
-  return run;
+  return node.type.stride(to_size(node.layer->traits.definition.axis));
 }
 
 // Returns whether a `Standardize` node still has its initial deviations, which are all zero.

@@ -45,7 +45,7 @@ LAMINA_LAZY std::string format_table(const std::vector<TextRow>& rows,
 // sizes.
 inline Index flops_of(const OpGraph& graph, std::size_t value, const Sizes& batch) {
   const OpNode& node = graph.producer_of(value);
-  if (node.is_function()) return graph.traced->describe(value, batch).flops;
+  if (node.is_function()) return graph.traced->flops(value, batch);
   return node.counts.flops.at(batch) * node.type.rows.at(batch);
 }
 
@@ -54,12 +54,59 @@ struct SummaryRow {
   // This is the output of the layer's first use.
   std::size_t value = 0;
   Index parameters = 0;
+  // This is `dynamic` if it depends on extents that are not known.
   Index flops = 0;
+
+  void add_flops(Index more) {
+    flops = flops == dynamic || more == dynamic ? dynamic : flops + more;
+  }
 };
+
+// In the functions below, `sample` is the sizes of a batch of one sample. It has no symbols unless
+// the user gave a batch, and whatever depends on them is then `dynamic`.
+
+inline Index known_value(const SymInt& size, const Sizes& sample) {
+  return size.has_symbols() && sample.symbols == nullptr ? dynamic : size.at(sample);
+}
+
+inline std::string count_text(Index count) {
+  return count == dynamic ? "dynamic" : with_commas(count);
+}
+
+LAMINA_LAZY Index known_flops(const OpGraph& graph, std::size_t value, const Sizes& sample) {
+  if (graph.symbols == nullptr || sample.symbols != nullptr) return flops_of(graph, value, sample);
+  const OpNode& node = graph.producer_of(value);
+  if (!node.is_function()) return known_value(node.counts.flops * node.type.rows, sample);
+  // A function's count is a plain number, so it is tried for two sets of large extents.
+  const auto count_with = [&](Index extent) {
+    std::vector<Index> lengths;
+    for (const ValueType& input : graph.inputs) {
+      for (const Index declared : input.shape) {
+        if (declared == dynamic) push_back(lengths, extent);
+      }
+    }
+    std::vector<Index> symbols;
+    graph.symbols->resolve({1, lengths}, symbols, /*check=*/false);
+    return flops_of(graph, value, {1, symbols.data()});
+  };
+  const Index count = count_with(256);
+  return count == count_with(1024) ? count : dynamic;
+}
+
+// Returns text such as "[3, dynamic]".
+LAMINA_LAZY std::string sample_shape_text(const ValueType& type, const Sizes& sample) {
+  std::string words;
+  for (std::size_t axis = 0; axis < type.shape.size(); ++axis) {
+    const Index extent =
+        type.extent(axis).has_batch() ? dynamic : known_value(type.extent(axis), sample);
+    append(words, text(axis > 0 ? ", " : "", extent == dynamic ? "dynamic" : text(extent)));
+  }
+  return text('[', words, ']');
+}
 
 // Returns the shape of one sample of a layer's output, or of each output of a traced layer. If
 // there are several rows for each sample, their number comes first, as in "4 x [8]".
-LAMINA_LAZY std::string output_text(const OpGraph& graph, std::size_t value) {
+LAMINA_LAZY std::string output_text(const OpGraph& graph, std::size_t value, const Sizes& sample) {
   const OpNode& first = graph.producer_of(value);
   const auto is_output = [&](std::size_t other) {
     if (other < graph.inputs.size() || other >= graph.value_count()) return false;
@@ -72,8 +119,10 @@ LAMINA_LAZY std::string output_text(const OpGraph& graph, std::size_t value) {
   do {
     const ValueType& type = graph.type_of(value);
     if (!words.empty()) append(words, ", ");
-    if (type.rows != SymInt::batch()) append(words, text(type.rows.at(1), " x "));
-    append(words, text(type.shape));
+    const Index rows = known_value(type.rows, sample);
+    if (type.rows != SymInt::batch())
+      append(words, rows == dynamic ? "dynamic x " : text(rows, " x "));
+    append(words, sample_shape_text(type, sample));
   } while (is_output(++value));
   return words;
 }
@@ -94,7 +143,8 @@ LAMINA_LAZY SummaryRow& enclosing_row(const OpGraph& graph, std::vector<SummaryR
 }
 
 // Adds the work of each function that runs in training to the row of its traced layer.
-LAMINA_LAZY void add_function_flops(const OpGraph& graph, std::vector<SummaryRow>& rows) {
+LAMINA_LAZY void add_function_flops(const OpGraph& graph, std::vector<SummaryRow>& rows,
+                                    const Sizes& sample) {
   auto needed = vector_of<std::size_t>(graph.value_count());
   for (const std::size_t output : graph.outputs) needed[output] = 1;
   for (std::size_t i = graph.training_nodes; i-- > 0;) {
@@ -106,13 +156,13 @@ LAMINA_LAZY void add_function_flops(const OpGraph& graph, std::vector<SummaryRow
     }
     for (const std::size_t source : node.sources) needed[source] = 1;
     if (node.is_function())
-      enclosing_row(graph, rows, node.path).flops += flops_of(graph, value, 1);
+      enclosing_row(graph, rows, node.path).add_flops(known_flops(graph, value, sample));
   }
 }
 
 // Returns a row for each layer. A layer that only runs in evaluation mode has no FLOPs, and a
 // shared parameter counts only for the first layer that uses it.
-LAMINA_LAZY std::vector<SummaryRow> summary_rows(const OpGraph& graph) {
+LAMINA_LAZY std::vector<SummaryRow> summary_rows(const OpGraph& graph, const Sizes& sample) {
   const std::vector<TensorInfo>& entries = graph.directory.entries;
   auto uses = vector_of<std::size_t>(entries.size());
   std::vector<SummaryRow> rows;
@@ -125,7 +175,7 @@ LAMINA_LAZY std::vector<SummaryRow> summary_rows(const OpGraph& graph) {
         if (other.path == node.path && other.layer->name == node.layer->name) break;
       }
       if (row == rows.size()) push_back(rows, SummaryRow{value});
-      if (training) rows[row].flops += flops_of(graph, value, 1);
+      if (training) rows[row].add_flops(known_flops(graph, value, sample));
       for (const TensorSlice& slice : node.slices) {
         if (slice.size == 0 || slice.role != Parameter::Role::trained) continue;
         if (uses[slice.entry]++ == 0) rows[row].parameters += slice.size;
@@ -136,24 +186,25 @@ LAMINA_LAZY std::vector<SummaryRow> summary_rows(const OpGraph& graph) {
     if (uses[i] > 0 || !entries[i].trained()) continue;
     enclosing_row(graph, rows, entries[i].name).parameters += entries[i].size();
   }
-  add_function_flops(graph, rows);
+  add_function_flops(graph, rows, sample);
   return rows;
 }
 
 // Returns a table with a row for each input and each layer of the graph, and a row of totals.
-LAMINA_LAZY std::string summarise(const OpGraph& graph) {
+LAMINA_LAZY std::string summarise(const OpGraph& graph, const Sizes& sample = 1) {
   std::vector<TextRow> cells;
   cells.push_back({"Name", "Layer", "Output", "Parameters", "FLOPs"});
-  for (const ValueType& input : graph.inputs) cells.push_back({"", "Input", text(input.shape)});
+  for (const ValueType& input : graph.inputs)
+    cells.push_back({"", "Input", sample_shape_text(input, sample)});
   SummaryRow total;
-  for (const SummaryRow& row : summary_rows(graph)) {
+  for (const SummaryRow& row : summary_rows(graph, sample)) {
     const OpNode& node = graph.producer_of(row.value);
-    cells.push_back({node.path, text(node.layer->name), output_text(graph, row.value),
-                     with_commas(row.parameters), with_commas(row.flops)});
+    cells.push_back({node.path, text(node.layer->name), output_text(graph, row.value, sample),
+                     with_commas(row.parameters), count_text(row.flops)});
     total.parameters += row.parameters;
-    total.flops += row.flops;
+    total.add_flops(row.flops);
   }
-  cells.push_back({"Total", "", "", with_commas(total.parameters), with_commas(total.flops)});
+  cells.push_back({"Total", "", "", with_commas(total.parameters), count_text(total.flops)});
   return format_table(cells, 3);
 }
 

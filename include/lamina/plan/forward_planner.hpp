@@ -134,7 +134,9 @@ class ForwardPlanner {
     const Slot from = plain_[padded.value];
     const Slot to = builder_.allocate_like(from, builder_.gradient_of(from).required);
     Operation& copy = builder_.insert(plan_.forward, padded.clear, {from, padding}, to);
-    copy.bindings.lines = padded.slices;
+    for (const SymInt& number : {graph_.inputs[padded.value].size, padded.length, padded.stride}) {
+      push_back(copy.bindings.extents, number);
+    }
     copy.clears_padding = true;
     plain_[padded.value] = to;
     channels_last_[padded.value] = no_slot;

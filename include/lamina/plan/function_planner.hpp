@@ -53,7 +53,6 @@ class FunctionPlanner {
 
 // FunctionFacts describe one function node, for the code that inspects a network.
 struct FunctionFacts {
-  Index flops = 0;
   // This says that the node only gives its operand's elements another shape.
   bool is_reshape = false;
   // This says that `grad` added the node.
@@ -72,13 +71,16 @@ class TracedCode {
   virtual std::unique_ptr<FunctionPlanner> planner(PlanBuilder& builder,
                                                    const Fusion& fusion) const = 0;
 
-  // Describes the function that computes `value`, for a batch of these sizes.
-  virtual FunctionFacts describe(std::size_t value, const Sizes& sizes) const = 0;
+  // Describes the function that computes `value`.
+  virtual FunctionFacts describe(std::size_t value) const = 0;
+
+  // Estimates that function's floating-point operations, for a batch of these sizes.
+  virtual Index flops(std::size_t value, const Sizes& sizes) const = 0;
 
   // `value` has `length` time steps, which are `stride` elements apart. Returns how far apart they
   // are in one of the function's operands, or 0 if that has no such steps.
-  virtual Index stride_in_operand(std::size_t value, std::size_t operand, Index length,
-                                  Index stride) const = 0;
+  virtual SymInt stride_in_operand(std::size_t value, std::size_t operand, const SymInt& length,
+                                   const SymInt& stride) const = 0;
 };
 
 }  // namespace lamina::inline LAMINA_ISA::detail

@@ -27,6 +27,10 @@ namespace lamina::inline LAMINA_ISA::detail {
 
 inline constexpr std::size_t no_value = (std::numeric_limits<std::size_t>::max)();
 
+// This bit is set in the value number of lengths or a mask that bypassed an earlier layer. Such a
+// source is left out of `OpNode::stored_sources`.
+inline constexpr std::size_t bypassed_bit = ~(~std::size_t{0} >> 1U);
+
 // Returns "path.name", or only the name if the path is empty.
 LAMINA_ONE_COPY inline std::string join_path(std::string_view path, std::string_view name) {
   return text(path, std::string_view{path.empty() ? "" : "."}, name);
@@ -45,6 +49,13 @@ struct ValueType {
   SymInt bytes() const { return size * static_cast<Index>(size_of(type)); }
   std::size_t bytes(const Sizes& sizes) const { return to_size(size.at(sizes)) * size_of(type); }
   SymInt extent(std::size_t axis) const { return extents.empty() ? shape[axis] : extents[axis]; }
+
+  // Returns how many elements apart the positions along an axis are.
+  LAMINA_LAZY SymInt stride(std::size_t axis) const {
+    SymInt apart = 1;
+    while (++axis < shape.size()) apart = apart * extent(axis);
+    return apart;
+  }
 
   LAMINA_LAZY LAMINA_ONE_COPY std::vector<SymInt> all_extents() const {
     auto all = vector_of<SymInt>(shape.size());

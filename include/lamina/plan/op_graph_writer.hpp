@@ -17,12 +17,9 @@
 
 #include "lamina/core/vectors.hpp"
 #include "lamina/plan/node_sizes.hpp"
+#include "lamina/plan/time_axis.hpp"
 
 namespace lamina::inline LAMINA_ISA::detail {
-
-// This bit is set in the value number of lengths or a mask that bypassed an earlier layer. Such a
-// source is left out of `OpNode::stored_sources`.
-inline constexpr std::size_t bypassed_bit = ~(~std::size_t{0} >> 1U);
 
 // A WeightSharing says which parameters a child of a composition takes from an earlier child, whose
 // name is `from`. `Shared` takes all of them, and `Transposed` takes the first.
@@ -92,6 +89,8 @@ class OpGraphWriter {
   // This counts the traced layers that have been entered and not left. Inside one, a name that is
   // used twice means shared parameters.
   int traced_depth = 0;
+  // This is used only for values with dynamic extents.
+  PaddingOrigins padding_origins;
 
  private:
   OpGraph& graph_;

@@ -21,8 +21,9 @@ namespace lamina::inline LAMINA_ISA::detail {
 // A PaddedAxis says where the time steps of a value are, and which lengths or mask describe them.
 struct PaddedAxis {
   std::size_t value = 0;
-  // This is the shape of one sample of the value, split at its time axis.
-  AxisSlices slices{};
+  // The value has `length` time steps, which are `stride` elements apart.
+  SymInt length{};
+  SymInt stride{};
   // This is the value that holds the lengths or the mask.
   std::size_t padding = 0;
   // This is the instance of `clear_padding` that suits the element type of `padding`.
@@ -43,23 +44,24 @@ inline std::size_t skip_identities(const OpGraph& graph, std::size_t value) {
 
 // Returns how many elements apart the time steps of a node's output are in its input number `i`, or
 // 0 if that input has no such steps.
-LAMINA_LAZY Index stride_in_source(const OpGraph& graph, const PaddedAxis& after, std::size_t i) {
+LAMINA_LAZY SymInt stride_in_source(const OpGraph& graph, const PaddedAxis& after, std::size_t i) {
   const OpNode& node = graph.producer_of(after.value);
-  const Index length = after.slices.length;
-  const Index stride = after.slices.inner;
+  const Traits& traits = node.layer->traits;
   if (node.mixes_samples != nullptr) return 0;
-  if (node.is_function()) return graph.traced->stride_in_operand(after.value, i, length, stride);
-  if (node.layer->traits.kind == Kind::identity) return stride;
+  if (node.is_function())
+    return graph.traced->stride_in_operand(after.value, i, after.length, after.stride);
+  if (traits.kind == Kind::identity || traits.kind == Kind::view) return after.stride;
   const ValueType& from = graph.type_of(node.sources[i]);
   // Traced code may have merged the time axis with the batch, so that each row has one step.
-  if (node.type.rows != SymInt::batch() && stride % node.type.size.constant == 0) {
-    return stride / node.type.size.constant * from.size.constant;
-  }
+  const SymInt rows_apart = exact_quotient(after.stride, node.type.size);
+  if (node.type.rows != SymInt::batch() && rows_apart != 0) return rows_apart * from.size;
   for (int axis = 0; axis < std::ssize(from.shape); ++axis) {
-    const int moved = axis_after(node.layer->traits, from.shape, node.type.shape, axis);
-    if (moved == no_axis) continue;
-    const AxisSlices time = split_at_axis(node.type.shape, moved);
-    if (time.length == length && time.inner == stride) return split_at_axis(from.shape, axis).inner;
+    const int place = place_after(traits, from.shape.size(), node.type.shape.size(), axis);
+    if (place == no_axis || from.extent(to_size(axis)) != after.length) continue;
+    if (node.type.extent(to_size(place)) == after.length &&
+        node.type.stride(to_size(place)) == after.stride) {
+      return from.stride(to_size(axis));
+    }
   }
   return 0;
 }
@@ -81,11 +83,10 @@ LAMINA_LAZY bool needs_no_layer(const OpGraph& graph, std::size_t result) {
 // that takes lengths or a mask, and follows that layer's time axis back towards the inputs.
 LAMINA_LAZY std::vector<PaddedAxis> find_padded_axes(const OpGraph& graph) {
   std::vector<PaddedAxis> axes;
-  if (graph.symbols != nullptr) return axes;
   const auto add = [&](const PaddedAxis& found) {
     for (const PaddedAxis& old : axes) {
-      if (old.value == found.value && old.padding == found.padding &&
-          old.slices.length == found.slices.length && old.slices.inner == found.slices.inner) {
+      if (old.value == found.value && old.padding == found.padding && old.length == found.length &&
+          old.stride == found.stride) {
         return;
       }
     }
@@ -94,7 +95,8 @@ LAMINA_LAZY std::vector<PaddedAxis> find_padded_axes(const OpGraph& graph) {
   for (std::size_t value = graph.value_count(); value-- > graph.inputs.size();) {
     const OpNode& node = graph.producer_of(value);
     if (node.layer->clear_padding != nullptr) {
-      add({node.sources[0], split_at_axis(graph.type_of(node.sources[0]).shape, 0),
+      const ValueType& sequence = graph.type_of(node.sources[0]);
+      add({node.sources[0], sequence.extent(0), sequence.stride(0),
            skip_identities(graph, node.sources[1]), node.layer->clear_padding});
     }
     // The list grows during this loop, but only by the axes of earlier values.
@@ -103,8 +105,8 @@ LAMINA_LAZY std::vector<PaddedAxis> find_padded_axes(const OpGraph& graph) {
       for (std::size_t j = 0; axes[i].value == value && j < node.sources.size(); ++j) {
         PaddedAxis before = axes[i];
         before.value = node.sources[j];
-        before.slices.inner = stride_in_source(graph, axes[i], j);
-        if (before.slices.inner > 0) add(before);
+        before.stride = stride_in_source(graph, axes[i], j);
+        if (before.stride != 0) add(before);
       }
     }
   }
@@ -112,8 +114,6 @@ LAMINA_LAZY std::vector<PaddedAxis> find_padded_axes(const OpGraph& graph) {
   for (PaddedAxis& found : axes) {
     if (found.value >= graph.inputs.size()) continue;
     if (graph.type_of(found.padding).rows != SymInt::batch()) continue;
-    found.slices.outer =
-        graph.inputs[found.value].size.constant / (found.slices.length * found.slices.inner);
     // Such a mask is computed before any layer reads the input, wherever `forward` mentions it.
     found.ready = needs_no_layer(graph, found.padding) ? graph.inputs.size() - 1 : found.padding;
     of_inputs.push_back(found);
@@ -147,11 +147,13 @@ struct ClearPadding {
   }
 };
 
-// This is the operation that copies an input. Its second input is the lengths or the mask.
+// This is the operation that copies an input. Its second input is the lengths or the mask, and its
+// `extents` are the size of one sample, and the length and the stride of its time axis.
 template <concepts::Device D, concepts::Scalar T, concepts::Element PaddingElement>
 void clear_padding(const Call& call) {
   const Context<D, T, Shape<>, Shape<>, Of<PaddingElement, Shape<>>> context{call};
-  const AxisSlices time = call.bindings.lines;
+  const auto number = [&](std::size_t i) { return call.bindings.extents[i].at(call.pass.sizes()); };
+  const AxisSlices time{number(0) / (number(1) * number(2)), number(1), number(2)};
   for_each_position(
       context.queue(), context.batch_size() * time.outer * time.length * time.inner,
       ClearPadding<T, PaddingElement>{context.input().data(), context.template input<1>().data(),

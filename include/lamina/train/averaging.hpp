@@ -73,7 +73,7 @@ inline bool gives_probabilities(const OpGraph& graph) {
     const OpNode& node = graph.producer_of(value);
     const Kind kind = node.layer->traits.kind;
     const bool reshapes =
-        node.is_function() ? graph.traced->describe(value, 1).is_reshape : kind == Kind::view;
+        node.is_function() ? graph.traced->describe(value).is_reshape : kind == Kind::view;
     if (kind != Kind::identity && kind != Kind::training_only && !reshapes) {
       return node.layer->name == "Softmax" || node.layer->name == "Sigmoid";
     }

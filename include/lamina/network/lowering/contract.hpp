@@ -29,6 +29,10 @@ struct activation_needs_wrapping_in_ElementwiseLayer;  // write ElementwiseLayer
 template <class...>
 struct layer_needs_another_number_or_type_of_inputs;  // a first Node reads all, or those it names
 template <class...>
+struct layer_needs_static_shapes;  // to take dynamic ones, write concepts::Shape for StaticShape
+template <class...>
+struct layer_needs_parameters_of_static_shape;  // a dynamic extent cannot size a Parameter
+template <class...>
 struct layer_needs_an_output_shape;  // in its Bound: using Output = Shape<...>;
 template <class...>
 struct layer_needs_constant_parameters;  // static constexpr std::array parameters{Parameter{...}};
@@ -115,9 +119,35 @@ concept ConstantParameters = !requires { Bound::parameters; } || requires {
   typename std::integral_constant<Index, count_trained(Bound::parameters)>;
 };
 
+constexpr bool has_dynamic_shape(std::span<const Parameter> parameters) {
+  for (const Parameter& parameter : parameters) {
+    for (const Index extent : parameter.shape.values()) {
+      if (extent < 0 && parameter.role != Parameter::Role::absent) return true;
+    }
+  }
+  return false;
+}
+
+// `MadeStatic<F>` is the field F with 1 in place of each dynamic extent.
+template <Index... Extents>
+typename ShapeOfExtents<(Extents == dynamic ? 1 : Extents)...>::type made_static(Shape<Extents...>);
+template <concepts::Element E, concepts::Shape S>
+Of<E, decltype(made_static(S{}))> made_static(Of<E, S>);
+template <Field F>
+using MadeStatic = decltype(made_static(F{}));
+
+template <class L, class... In>
+concept HasRequirements = requires { PartAccess::requirements<L, In...>(); };
+
+// Holds if a layer's `requirements` would take these inputs but for their dynamic extents. They
+// would otherwise be taken for missing ones, and skipped.
+template <class L, class... In>
+concept RequiresStaticShapes = has_dynamic_field<List<In...>> && !HasRequirements<L, In...> &&
+                               HasRequirements<L, MadeStatic<In>...>;
+
 // A layer's `requirements`, if it has any, must return the result of LAMINA_NEEDS and not a bool.
 template <class L, class... In>
-concept ReturnsCheckResult = !requires { PartAccess::requirements<L, In...>(); } ||
+concept ReturnsCheckResult = !HasRequirements<L, In...> ||
                              requires { with_error_types(PartAccess::requirements<L, In...>()); };
 
 // This context is used only to test that `forward` and `backward` exist. Any device and scalar will
@@ -132,6 +162,8 @@ constexpr auto check_users_bound() {
     return UnmetNeed<layer_needs_an_output_shape, L, In...>{};
   } else if constexpr (!ConstantParameters<Bound>) {
     return UnmetNeed<layer_needs_constant_parameters, L, In...>{};
+  } else if constexpr (has_dynamic_shape(parameters_of<Bound>())) {
+    return UnmetNeed<layer_needs_parameters_of_static_shape, L, In...>{};
   } else if constexpr (!requires { Bound::forward(example_context<Bound, In...>()); }) {
     return UnmetNeed<layer_needs_a_forward_pass, L, In...>{};
   } else if constexpr (!requires { Bound::backward(example_context<Bound, In...>()); }) {
@@ -149,8 +181,12 @@ constexpr auto check_layer() {
     return UnmetNeed<layer_needs_requirements_that_return_a_verdict, L, In...>{};
   } else if constexpr (is_unmet<decltype(check_requirements<L, In...>())>) {
     return check_requirements<L, In...>();
+  } else if constexpr (RequiresStaticShapes<L, In...>) {
+    return UnmetNeed<layer_needs_static_shapes, L, In...>{};
   } else if constexpr (!Binds<L, In...>) {
-    if constexpr (requires { PartAccess::any_bound<L>(); }) {
+    if constexpr (has_dynamic_field<List<In...>> && Binds<L, MadeStatic<In>...>) {
+      return UnmetNeed<layer_needs_static_shapes, L, In...>{};
+    } else if constexpr (requires { PartAccess::any_bound<L>(); }) {
       return UnmetNeed<layer_needs_another_number_or_type_of_inputs, L, In...>{};
     } else {
       return NotALayer<layer_needs_a_member_template_bound, L, In...>{};

@@ -10,7 +10,8 @@
 // Once a composition is given padding, the flow between its children is a `WithPadding`. Each layer
 // is asked whether it accepts the padding, and the padding bypasses a layer that does not. Two
 // mistakes are compile errors: padding that no layer takes, and padding that reaches a layer after
-// an earlier one has changed the time axis that it describes.
+// an earlier one has changed the time axis that it describes. If that axis is dynamic, the second
+// may show only when the model is constructed.
 #pragma once
 
 #include <bit>
@@ -194,14 +195,40 @@ constexpr auto without_padding(Flow output) {
 template <class L>
 concept ForwardsPadding = requires { Lowering<L>::forwards_padding; };
 
+// Returns whether the builder writes a model's graph, and one of the values has a dynamic extent.
+template <class Builder, Field... F>
+constexpr bool writes_dynamic(Values<F...> /*values*/) {
+  return has_dynamic_field<List<F...>> && requires(Builder builder) { builder.writer; };
+}
+
+// If the flow's padding has just been given, records which values it came with (time_axis.hpp).
+template <class Builder, CarriesPadding Flow>
+constexpr void record_origin([[maybe_unused]] Builder& builder, [[maybe_unused]] Flow flow) {
+  if constexpr (Flow::time_axes == any_axis && writes_dynamic<Builder>(Flow{})) {
+    builder.writer.padding_origins.add(with_roles<Roles::data>(flow).ids,
+                                       with_roles<Roles::padding>(flow).ids);
+  }
+}
+
 // This lowers the outermost composition that is given padding. It starts carrying the padding, and
 // at the end it checks that some layer took it.
 template <concepts::Layer L, HasPadding Flow>
   requires(ForwardsPadding<L> && !CarriesPadding<Flow>)
 struct LoweringWithPadding<L, Flow> {
   static constexpr auto walk(auto& builder, Flow input) {
-    return without_padding(
-        require_taken(Lowering<L>::walk(builder, with_padding<any_axis, 0>(input, Values<>{}))));
+    const auto flow = with_padding<any_axis, 0>(input, Values<>{});
+    record_origin(builder, flow);
+    return without_padding(require_taken(Lowering<L>::walk(builder, flow)));
+  }
+};
+
+// This lowers a composition inside such a composition.
+template <concepts::Layer L, CarriesPadding Flow>
+  requires ForwardsPadding<L>
+struct LoweringWithPadding<L, Flow> {
+  static constexpr auto walk(auto& builder, Flow flow) {
+    record_origin(builder, flow);
+    return Lowering<L>::walk(builder, flow);
   }
 };
 
@@ -210,7 +237,8 @@ struct LoweringWithPadding<L, Flow> {
 template <concepts::Layer L, CarriesPadding Flow>
   requires(!ForwardsPadding<L>)
 struct LoweringWithPadding<L, Flow> {
-  static constexpr auto walk(auto& builder, Flow flow) {
+  template <class Builder>
+  static constexpr auto walk(Builder& builder, Flow flow) {
     constexpr unsigned roles = wanted_roles();
     using In = With<roles>;
     const In input = with_roles < Roles::data | roles > (flow + flow.carried);
@@ -223,6 +251,12 @@ struct LoweringWithPadding<L, Flow> {
       // This returns the layer's own Unmet.
       return Lowering<L>::walk(builder, input);
     } else {
+      record_origin(builder, flow);
+      if constexpr (roles != 0 && built_in && writes_dynamic<Builder>(select<0>(In{}))) {
+        const OpGraphWriter& writer = builder.writer;
+        writer.padding_origins.check(writer.graph(), input.ids[0],
+                                     with_roles<Roles::padding>(input).ids, L::name, writer.path());
+      }
       const auto output = Lowering<L>::walk(builder, input);
       constexpr unsigned taken =
           Flow::taken | roles | (roles != 0 && built_in ? taken_by_built_in : 0);

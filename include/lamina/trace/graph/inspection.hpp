@@ -56,22 +56,23 @@ LAMINA_LAZY bool keeps_axis(const TermData& term, std::size_t operand, int axis)
 // A term's result has `length` time steps, which are `stride` elements apart in row-major order.
 // Returns how far apart they are in an operand, or 0 if that has no such steps. A reshape may have
 // merged the steps with their neighbours, so they need not be a whole axis.
-LAMINA_LAZY Index stride_in_operand(const TermGraph& graph, const TermData& term,
-                                    std::size_t operand, Index length, Index stride) {
+LAMINA_LAZY SymInt stride_in_operand(const TermGraph& graph, const TermData& term,
+                                     std::size_t operand, const SymInt& length,
+                                     const SymInt& stride) {
   if (term.primitive == Primitive::reshape) return stride;
   const Extents& from = graph[term.operands[operand]].extents;
   if (from.rank != term.extents.rank) return 0;
   for (int axis = term.extents.rank; axis-- > 0;) {
     const SymInt after = product(term.extents, axis + 1);
-    if (term.extents[axis].has_symbols() || !after.is_static() || after == 0 ||
-        stride % after.constant != 0)
-      return 0;
-    const Index span = after.constant * term.extents[axis].at(1);
-    if (span % (length * stride) != 0 || (span == stride && span != after.constant)) continue;
+    // The steps are this many positions apart if they lie along this axis.
+    const SymInt apart = after.has_batch() ? 0 : exact_quotient(stride, after);
+    if (apart == 0) return 0;
+    const SymInt extent = term.extents[axis].per_sample();
+    if (exact_quotient(extent, length * apart) == 0 || (extent == apart && extent != 1)) continue;
     const int source = term.primitive == Primitive::permute ? term.with.order[axis] : axis;
     const SymInt inner = product(from, source + 1);
     const bool kept = from[source] == term.extents[axis] && keeps_axis(term, operand, axis);
-    return kept && inner.is_static() ? stride / after.constant * inner.constant : 0;
+    return kept && !inner.has_batch() ? apart * inner : 0;
   }
   return 0;
 }

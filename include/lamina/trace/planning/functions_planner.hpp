@@ -311,16 +311,19 @@ struct TracedTerms final : TracedCode {
     return std::make_unique<FunctionsPlanner<Lazy...>>(builder, fusion, terms, backend);
   }
 
-  FunctionFacts describe(std::size_t value, const Sizes& sizes) const override {
+  FunctionFacts describe(std::size_t value) const override {
     const TermData& term = terms[value];
     return {
-        .flops = count_flops<Lazy...>(terms, term, sizes),
         .is_reshape = term.primitive == Primitive::reshape || term.primitive == Primitive::detach,
         .is_derivative = std::string_view{term.function} == "grad"};
   }
 
-  Index stride_in_operand(std::size_t value, std::size_t operand, Index length,
-                          Index stride) const override {
+  Index flops(std::size_t value, const Sizes& sizes) const override {
+    return count_flops<Lazy...>(terms, terms[value], sizes);
+  }
+
+  SymInt stride_in_operand(std::size_t value, std::size_t operand, const SymInt& length,
+                           const SymInt& stride) const override {
     return trace::stride_in_operand<Lazy...>(terms, terms[value], operand, length, stride);
   }
 
