@@ -121,9 +121,13 @@ class StepGraph {
   }
 
   // Returns whether a part starts before a value's first position. That does not count if the value
-  // is itself padded with the same number, since the two paddings are then one.
+  // is itself padded with the same number, since the two paddings are then one, or is a view that
+  // no cache can hold, whose operand is asked instead.
   bool reads_padding(std::size_t value, const Part& part) const {
     const TermData& term = whole_.terms[value];
+    const bool is_view =
+        term.primitive == Primitive::reshape || term.primitive == Primitive::permute;
+    if (is_view && plain_time_axis(value) < 0) return false;
     bool reads = false;
     for (int axis = 0; axis < term.extents.rank; ++axis) {
       const bool continues = term.primitive == Primitive::insert && term.with.axis == axis &&

@@ -179,8 +179,10 @@ class WindowRules {
     const bool along = axis == term.with.axis;
     switch (term.primitive) {
       case Primitive::reshape:
+        fill = use.part.fill;
         return for_reshape(use, term.extents);
       case Primitive::permute:
+        fill = use.part.fill;
         return same(use, inverse(term.with.order)[axis]);
       case Primitive::slice:
         return along ? for_slice(use, term) : same(use, axis);
