@@ -239,7 +239,7 @@ class WindowRules {
       whole_.refuse(use.value, "puts something other than constant padding beside the positions");
     }
     Window window = same(use, use.axis);
-    if (use.number == 0) return window;
+    if (use.number == 0) return {window.span, window.extra, window.extra, window.extra};
     window.extra = extra_of(use.operand, use.axis, use.value);
     window.low -= term.with.start.constant;
     window.high -= term.with.start.constant;
