@@ -55,6 +55,13 @@ void parts(const Matrix& x, const Ids& ids) {
   expect<Matrix>(tril(x) + triu(x, 1));
 }
 
+void dynamic_axes(const Batch<Shape<dynamic, 4>>& x, const Matrix& table) {
+  using Sequences = Batch<Shape<dynamic, 4>>;
+  expect<Sequences>(slice<1, 1>(x) + slice<1, 0, to_end, 2>(x) + narrow_as<0, 1>(table, x));
+  expect<Batch<Shape<1, 4>>>(slice<1, -1>(x));
+  expect<Sequences>(reshape_as(flatten(x), x) + unflatten_as<1, 1, 2>(flatten<1>(x), x));
+}
+
 void products(const Images& x, const Matrix& weight, const Tensor<Shape<3>>& bias, const Ids& ids) {
   expect<Batch<Shape<2, 3, 3>>>(matmul(x, transpose(weight)));
   expect<Batch<Shape<2, 3, 3>>>(linear(x, weight) + linear(x, weight, bias));

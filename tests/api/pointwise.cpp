@@ -9,7 +9,7 @@ namespace api::pointwise_names {
 using namespace lamina;
 
 using Rows = Batch<Shape<3>>;
-using Mask = Batch<Shape<3>, Cpu, std::uint8_t>;
+using Mask = Batch<Shape<3>, Cpu, bool>;
 using Vector = Tensor<Shape<3>>;
 
 void arithmetic(Rows& x, const Vector& v, const Mask& mask) {

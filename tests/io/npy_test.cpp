@@ -43,6 +43,17 @@ TEST_CASE("An npy file gives and takes a dynamic extent on any axis") {
                     Contains("has shape [2, 1, 3], not [3, dynamic]"));
 }
 
+TEST_CASE("An npy file keeps booleans, and gives them for 0 and 1 only") {
+  using Mask = Batch<Shape<>, Cpu, bool>;
+  const Scratch scratch;
+  save_npy(Mask{false, true}, scratch / "mask.npy");
+  CHECK_THAT(read_file(scratch / "mask.npy"), Contains("'|b1'"));
+  const auto mask = load_npy<Mask>(scratch / "mask.npy");
+  CHECK((!mask(0) && mask(1)));
+  CHECK_THROWS_WITH(load_npy<Mask>(scratch.write("bytes.npy", npy("'|u1'", "(2,)", {1, 2}))),
+                    Contains("element 1 is 2 in U8, which BOOL cannot hold"));
+}
+
 TEST_CASE("An npy file may have any version, byte order and order of keys") {
   const char version = GENERATE('\1', '\2', '\3');
   CHECK(loaded(npy("'>i2'", "(2,)", "\1\2\xFF\xFE", false, version)) ==

@@ -46,6 +46,12 @@ TEST_CASE("SafeTensorsFile takes a dynamic extent on any axis from the file") {
                     Contains("has shape [2, 3], not [3, dynamic]"));
 }
 
+TEST_CASE("SafeTensorsFile gives booleans for the bytes 0 and 1 only") {
+  const auto mask = open(safetensors_of({{"x", "BOOL", "[2]", {0, 1}}})).get<Row<bool>>("x");
+  CHECK((!mask(0) && mask(1)));
+  CHECK_THROWS_WITH(open_example().get<Row<bool>>("flags"), Contains("holds 2"));
+}
+
 TEST_CASE("SafeTensorsFile gives tensors of static and dynamic shapes") {
   const SafeTensorsFile file = open_example();
   CHECK(file.names() == std::vector<std::string>{"count", "flags", "none", "x"});

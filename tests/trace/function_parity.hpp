@@ -145,13 +145,13 @@ class Comparison {
   }
 
   // Checks a result on tensors, and notes that the list has this function.
-  void expect_tensor(std::string_view function, const Values& actual, DType type) {
+  void expect_tensor(std::string_view function, const Values& actual, ElementType type) {
     functions_.emplace_back(function);
     const std::string key = key_of(function, 0);
     INFO(key << " on tensors");
     const Values expected = read(key);
     CHECK(actual.extents == expected.extents);
-    CHECK(detail::trace::element_type_of(type) == (std::max)(type_of(key), ElementType::u8));
+    CHECK(type == type_of(key));
     expect_close(actual.elements, expected.elements);
   }
 
@@ -317,7 +317,7 @@ void compare(std::string_view name, FunctionChecks checks, std::index_sequence<N
   bool is_empty = false;
   const auto check = [&]<class Y>(std::string_view function, const Y& y) {
     if (is_empty) return expect_size(function, y.size(), Y::Shape::is_dynamic);
-    constexpr DType type = detail::dtype_of<typename Y::Element>;
+    constexpr ElementType type = detail::trace::element_type_for<typename Y::Element>;
     pytorch.expect_tensor(function, values_of(cast<double>(y)), type);
   };
   Functions::list(check, std::get<N>(all)...);

@@ -104,12 +104,12 @@ struct Twice {
   static auto forward(auto x) { return x + x; }
 };
 
-TEST_CASE("Booleans leave a layer as bytes") {
+TEST_CASE("Booleans leave a layer as booleans, whose sum is their logical or") {
   const support::TestModel<Sequential<IsLarge, Twice>, Ids, double> model;
   const auto ids = std::get<1>(some_inputs());
-  const Batch<Shape<2>, Cpu, std::uint8_t> large = model.predict<"0">(ids);
+  const Batch<Shape<2>, Cpu, bool> large = model.predict<"0">(ids);
   CHECK(elements(large) == Elements{0, 0, 1, 1});
-  CHECK(elements(model.predict(ids)) == Elements{0, 0, 2, 2});
+  CHECK(elements(model.predict(ids)) == Elements{0, 0, 1, 1});
 }
 
 }  // namespace model_outputs_test

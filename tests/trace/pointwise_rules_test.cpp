@@ -4,11 +4,12 @@
 #include <concepts>
 #include <cstdint>
 #include <limits>
+#include <sstream>
 
 #include "lamina/layers/linear.hpp"
 #include "lamina/model/model.hpp"
 #include "lamina/network/layer_call.hpp"
-#include "lamina/ops/reductions.hpp"
+#include "lamina/ops/ops.hpp"
 #include "lamina/trace/functions/activations.hpp"
 #include "lamina/trace/functions/assignments.hpp"
 #include "lamina/trace/functions/comparisons.hpp"
@@ -28,6 +29,7 @@ using support::Tested;
 using Rows = Batch<Shape<2>, Tested>;
 using Pair = Tensor<Shape<2>, Tested>;
 using Bytes = Batch<Shape<2>, Tested, std::uint8_t>;
+using Mask = Batch<Shape<2>, Tested, bool>;
 using Classes = Batch<Shape<>, Tested, std::int64_t>;
 
 TEST_CASE("A static extent of 1 stretches to a tensor's dynamic extent, but not the reverse") {
@@ -51,9 +53,30 @@ TEST_CASE("A compound assignment may broadcast a part of its own tensor") {
 TEST_CASE("Two tensors are equal as a whole, and equal to a number element by element") {
   const Rows x{{1, 0}, {0, 4}};
   static_assert(std::same_as<decltype(x == x), bool> && std::same_as<decltype(x != x), bool>);
-  static_assert(std::same_as<decltype(x == 0), Bytes> && std::same_as<decltype(0 != x), Bytes>);
+  static_assert(std::same_as<decltype(x == 0), Mask> && std::same_as<decltype(0 != x), Mask>);
   CHECK(x != x + 1);
   CHECK(elements(x == 0) == Elements{0, 1, 1, 0});
+}
+
+TEST_CASE("A tensor of booleans follows the rules of traced booleans") {
+  const Rows x{{-3, 0}, {2, 5}};
+  const Mask positive = x > 0;
+  CHECK(elements(cast<float>(positive) - (x < 0)) == Elements{-1, 0, 1, 1});
+  CHECK(elements(positive + (x > 3)) == Elements{0, 0, 1, 1});
+  CHECK(elements(positive * (x > 3)) == Elements{0, 0, 0, 1});
+  CHECK(elements(x * positive) == Elements{0, 0, 2, 5});
+  CHECK(sum(positive) == 2);
+  CHECK(amax(positive));
+  CHECK(argmax(positive) == 2);
+  CHECK(transpose(positive) == Mask{{false, true}, {false, true}});
+  CHECK(cast<bool>(x / 8) == (x != 0));
+  CHECK(cast<bool>(Classes{256}).item());
+  CHECK(Bytes(positive) == Bytes{{0, 0}, {1, 1}});
+  CHECK((std::ostringstream{} << positive).str() == "[[False, False],\n [ True,  True]]");
+
+  Mask filled = ones_like(positive);
+  CHECK_THROWS_WITH(fill(filled, 2), Contains("fill got 2"));
+  CHECK((filled *= positive) == positive);
 }
 
 TEST_CASE("A number must fit an integer result, but any number can be compared") {

@@ -40,7 +40,7 @@ auto inputs(Index samples) {
 struct Outputs {
   std::array<double, 2> z{};
   std::array<std::int64_t, 1> best{};
-  std::array<std::uint8_t, 2> large{};
+  std::array<bool, 2> large{};
 };
 
 TEST_CASE("Call n of a Predictor gives row n of predict, and allocates nothing") {

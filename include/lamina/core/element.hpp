@@ -31,11 +31,11 @@ namespace concepts {
 template <class T>
 concept Scalar = std::same_as<T, float> || std::same_as<T, double>;
 
-/// `Element` accepts a type that a tensor can hold: a `Scalar`, one of three integer types, or a
-/// `Fixed`.
+/// `Element` accepts a type that a tensor can hold: a `Scalar`, one of three integer types, `bool`,
+/// or a `Fixed`.
 template <class T>
 concept Element = Scalar<T> || std::same_as<T, std::int64_t> || std::same_as<T, std::int32_t> ||
-                  std::same_as<T, std::uint8_t> || detail::FixedPoint<T>;
+                  std::same_as<T, std::uint8_t> || std::same_as<T, bool> || detail::FixedPoint<T>;
 
 /// `ViewElement` accepts the element type of a `View`, which is an `Element` that may be const.
 template <class T>
@@ -49,7 +49,8 @@ namespace detail {
 template <class T>
 concept ModelScalar = concepts::Scalar<T> || FixedPoint<T>;
 
-// Identifies an element type at run time. A `Fixed` has the tag of the integer type of its size.
+// Identifies an element type at run time. A `Fixed` or a `bool` has the tag of the integer type of
+// its size.
 enum class DType : std::uint8_t { f32, f64, i64, i32, u8, i16 };
 
 template <concepts::Element T>

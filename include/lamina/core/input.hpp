@@ -9,6 +9,7 @@
 #include <algorithm>
 #include <array>
 #include <cstddef>
+#include <cstdint>
 #include <string_view>
 #include <tuple>
 #include <type_traits>
@@ -157,6 +158,11 @@ List<SampleOf<X>...> samples_of(const std::tuple<X...>&);
 template <concepts::Tensors X>
 using SamplesOf = decltype(samples_of(std::declval<X>()));
 
+// Booleans can be read as bytes, so a comparison's result suits an input that is a mask of those.
+template <class Given, class Wanted>
+concept FitsElement = std::is_same_v<Given, Wanted> ||
+                      (std::is_same_v<Given, bool> && std::is_same_v<Wanted, std::uint8_t>);
+
 // Holds if each of the fields `Given` has the element type of the matching one of `Wanted`, and a
 // shape that fits it. A batch may have a static extent where a model has a dynamic one.
 template <class Given, class Wanted>
@@ -165,7 +171,7 @@ template <Field... Given, Field... Wanted>
   requires(sizeof...(Given) == sizeof...(Wanted))
 inline constexpr bool fields_fit<List<Given...>, List<Wanted...>> =
     ((is_typed<Given> == is_typed<Wanted> && FitsShape<ShapeOf<Given>, ShapeOf<Wanted>> &&
-      std::is_same_v<typename Typed<Given>::Element, typename Typed<Wanted>::Element>) &&
+      FitsElement<typename Typed<Given>::Element, typename Typed<Wanted>::Element>) &&
      ...);
 
 // Returns the `InputExtents::lengths` of a batch, which are the extents of its tensors on the axes

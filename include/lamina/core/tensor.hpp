@@ -108,6 +108,13 @@ class Tensor : public detail::Indexing<Tensor<S, D, T>, S, D> {
     detail::Memory<D>::copy(data(), source.data(), storage_.bytes());
   }
 
+  /// Copies booleans as the bytes 0 and 1.
+  template <detail::ViewableAs<S, D, const bool> Source>
+    requires std::same_as<T, std::uint8_t>
+  Tensor(const Source& source) : Tensor(Extents{source.extents()}) {
+    detail::Memory<D>::copy(data(), source.data(), storage_.bytes());
+  }
+
   /// Returns the address of the first element, in the device's memory.
   T* data() { return storage_.template as<T>(); }
   const T* data() const { return storage_.template as<T>(); }

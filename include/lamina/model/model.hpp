@@ -58,7 +58,7 @@ class Model {
   using Device = D;
   using Scalar = T;
   /// The shape of one sample's output, or a tuple of shapes if the network has several outputs. An
-  /// output of integers is an `Of`, and one of booleans is an `Of` of `std::uint8_t`.
+  /// output of integers or booleans is an `Of`.
   using Output = typename NetworkOutputs::Output;
   /// The activations of one training pass, with `output()` and `input_gradient()`. It is move-only.
   using Pass = detail::Pass<D, T, typename NetworkOutputs::Shapes, Fields>;

@@ -3,7 +3,7 @@
 // Each operation is a small function object that computes one element, or one SIMD vector of
 // elements, on either device. `map` applies it to one tensor, `combine` to two operands, and
 // `update` in place. A function object says which element types it supports by deriving from one of
-// the tags below. Without a tag, it supports all of them.
+// the tags below. Without a tag, it supports all but `bool`.
 #pragma once
 
 #include <concepts>
@@ -88,7 +88,9 @@ constexpr bool check_defined() {
   } else if constexpr (std::derived_from<Function, NoIntegers>) {
     return check_fractional<T>();
   } else {
-    return true;
+    constexpr bool numeric = !std::same_as<T, bool>;
+    static_assert(numeric, "this function does not take booleans; convert with cast<float>");
+    return numeric;
   }
 }
 
@@ -123,8 +125,7 @@ Like<X> map(const Function& function, const X& x) {
 
 // Returns a new tensor with `Function` applied to each pair of elements. Either operand may be a
 // number. Throws if two tensors' shapes differ.
-template <class Function, class A, class B>
-  requires Operands<A, B>
+template <class Function, Operand A, Operand B>
 Combined<A, B> combine(const A& a, const B& b) {
   using Result = Combined<A, B>;
   using T = ElementOf<Result>;

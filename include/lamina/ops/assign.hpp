@@ -22,7 +22,9 @@ struct Fill {
 struct Convert {
   template <Lanes To, Lanes From>
   LAMINA_HOST_DEVICE void operator()(To& y, From x) const {
-    if constexpr (std::integral<To> && FixedPoint<From>) {
+    if constexpr (std::same_as<To, bool>) {
+      y = x != From{};
+    } else if constexpr (std::integral<To> && FixedPoint<From>) {
       (*this)(y, static_cast<double>(x));
     } else if constexpr (std::integral<To> && std::floating_point<From>) {
       y = saturated<To>(x);
@@ -66,7 +68,7 @@ void copy(const From& from, To&& to) {
 /// Returns a copy of `x` with elements of type `T`. A conversion between integer types wraps
 /// around. A real number is truncated towards zero to become an integer: a value that is out of
 /// range becomes the nearest limit, and NaN becomes 0. A conversion to `Fixed` rounds and
-/// saturates.
+/// saturates, and `bool` is true for anything but zero.
 template <concepts::Element T, concepts::Tensor X>
 detail::ops::Like<X, typename X::Shape, T> cast(const X& x) {
   using Result = detail::ops::Like<X, typename X::Shape, T>;

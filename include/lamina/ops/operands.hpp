@@ -61,11 +61,16 @@ concept Unlike = concepts::Tensor<A> && concepts::Tensor<B> &&
                  (DifferInShape<A, B> || StretchesTo<A, B> || StretchesTo<B, A> ||
                   Promotes<typename A::Element, typename B::Element>);
 
+// The arithmetic of booleans has rules of its own, so trace/functions/ takes those too.
+template <class X>
+concept Booleans = concepts::Tensor<X> && std::same_as<typename X::Element, bool>;
+
 // `Operands` accepts the operands of a binary operation: two tensors of one shape and element type,
 // or a tensor and a number in either order.
 template <class A, class B>
 concept Operands =
-    (concepts::Tensor<A> && Operand<B> && !Unlike<A, B>) || (Number<A> && concepts::Tensor<B>);
+    ((concepts::Tensor<A> && Operand<B> && !Unlike<A, B>) || (Number<A> && concepts::Tensor<B>)) &&
+    !Booleans<A> && !Booleans<B>;
 
 // `Updates` accepts the right operand of a compound assignment to `X` that needs no broadcasting.
 template <class B, class X>
@@ -216,7 +221,8 @@ T as_element(const char* operation, N number) {
   static_assert(keeps_fraction,
                 "a tensor of integers needs a whole number; convert it with cast<float>");
   if constexpr (std::integral<T> && std::integral<N>) {
-    if (!std::in_range<T>(+number)) {
+    if (std::cmp_less(+number, +(std::numeric_limits<T>::min)()) ||
+        std::cmp_greater(+number, +(std::numeric_limits<T>::max)())) {
       fail(operation, " got ", +number, ", which the tensor's element type cannot hold");
     }
   } else if constexpr (FixedPoint<T>) {

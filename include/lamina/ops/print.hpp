@@ -140,14 +140,19 @@ template <concepts::Device D, concepts::Element T>
 std::string as_text(const T* data, Index size, std::span<const Index> extents) {
   TensorFormatter formatter{extents, size};
   const std::vector<Index> positions = formatter.positions();
-  std::vector<T> shown(positions.size());
+  // A `std::vector<bool>` has no array to copy into.
+  std::vector<std::conditional_t<std::same_as<T, bool>, std::uint8_t, T>> shown(positions.size());
   // Each copy from a GPU synchronises with it, so adjacent elements are copied together.
   for (std::size_t first = 0, end = 1; first < shown.size(); first = end++) {
     while (end < shown.size() && positions[end] == positions[end - 1] + 1) ++end;
     transfer<Cpu, D>(&shown[first], data + positions[first], sizeof(T) * (end - first));
   }
   using Wide = std::conditional_t<ModelScalar<T>, double, std::int64_t>;
-  return formatter.lay_out(as_cells(std::vector<Wide>(shown.begin(), shown.end())));
+  std::vector<std::string> cells = as_cells(std::vector<Wide>(shown.begin(), shown.end()));
+  if constexpr (std::same_as<T, bool>) {
+    for (std::string& cell : cells) cell = cell == "0" ? "False" : "True";
+  }
+  return formatter.lay_out(cells);
 }
 
 }  // namespace detail::ops

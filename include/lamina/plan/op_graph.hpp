@@ -45,6 +45,8 @@ struct ValueType {
   SymInt rows = SymInt::batch();
   // These are the extents of the shape. They may be left out if the shape is static.
   std::span<const SymInt> extents{};
+  // This tells booleans from bytes. It is set only for the builders that run at compile time.
+  bool is_boolean = false;
 
   SymInt bytes() const { return size * static_cast<Index>(size_of(type)); }
   std::size_t bytes(const Sizes& sizes) const { return to_size(size.at(sizes)) * size_of(type); }

@@ -114,8 +114,7 @@ constexpr auto outcome_type() {
     if constexpr (AnyTraced<X...>) {
       return std::type_identity<Traced<S, type, TargetOf<X...>>>{};
     } else {
-      // A tensor holds booleans as bytes.
-      using E = ElementFor<(std::max)(type, ElementType::u8), RealOf<X...>>;
+      using E = ElementFor<type, RealOf<X...>>;
       return std::type_identity<ops::Like<FirstTensor<X...>, S, E>>{};
     }
   }
@@ -141,11 +140,12 @@ Extents extents_of(const X& tensor) {
   return extents;
 }
 
-// Returns the term of an operand. `tracer` is null for a call that runs at once.
+// Returns the term of an operand. `tracer` is null for a call that runs at once. Booleans that come
+// from memory are bytes until they are cast here.
 template <Operand X>
 Term as_term(TermGraph& graph, [[maybe_unused]] Tracer* tracer, const X& x) {
   if constexpr (Value<X>) {
-    return tracer->term_of(Handles::of(x));
+    return cast(tracer->term_of(Handles::of(x)), signature_of<X>.type);
   } else if constexpr (std::floating_point<X>) {
     return full(graph, {}, ElementType::real, static_cast<double>(x));
   } else if constexpr (Number<X>) {
@@ -155,8 +155,10 @@ Term as_term(TermGraph& graph, [[maybe_unused]] Tracer* tracer, const X& x) {
     return full_of_integer(graph, {}, signature_of<X>.type, static_cast<std::int64_t>(x));
   } else {
     constexpr DType type = dtype_of<typename X::Element>;
-    if (tracer == nullptr) return stored_at(graph, x.data(), type, extents_of(x));
-    return tracer->constant(x.template to<Cpu>().data(), type, extents_of(x));
+    const Term stored = tracer == nullptr
+                            ? stored_at(graph, x.data(), type, extents_of(x))
+                            : tracer->constant(x.template to<Cpu>().data(), type, extents_of(x));
+    return cast(stored, signature_of<X>.type);
   }
 }
 

@@ -31,7 +31,10 @@ namespace detail {
 // a conversion from or to an integer type must be exact.
 template <concepts::Element To, class From>
 bool convert_number(From from, To& to) {
-  if constexpr (std::integral<From> && std::integral<To>) {
+  if constexpr (std::same_as<To, bool>) {
+    to = from != 0;
+    return from == 0 || from == 1;
+  } else if constexpr (std::integral<From> && std::integral<To>) {
     to = static_cast<To>(from);
     return std::in_range<To>(from);
   } else if constexpr (std::integral<From>) {
@@ -85,7 +88,8 @@ class NpyFile {
     if (convert_number(value, values[index])) return;
     const bool overflows = std::floating_point<T> && type_.is_real();
     file_.refuse(text("element ", index, " is ", value, " in ", type_.name, ", which ",
-                      stored_type(dtype_of<T>).name, " cannot hold",
+                      std::same_as<T, bool> ? "BOOL" : stored_type(dtype_of<T>).name,
+                      " cannot hold",
                       overflows ? ". Load it as double"
                                 : " exactly. Load it as a wider type, or round it with NumPy's "
                                   "astype before saving it"));
@@ -147,7 +151,8 @@ LAMINA_LAZY std::vector<Index> NpyFile::extents_as(std::span<const Index> wanted
 template <concepts::Element T>
 void NpyFile::read(T* values) {
   const bool big_endian = header_.descr[0] == '>';
-  if (type_.name == stored_type(dtype_of<T>).name && !big_endian && !header_.fortran_order) {
+  const bool same_type = type_.name == stored_type(dtype_of<T>).name && !std::same_as<T, bool>;
+  if (same_type && !big_endian && !header_.fortran_order) {
     file_.read(values, bytes_);
     return;
   }
@@ -175,7 +180,7 @@ void NpyFile::read(T* values) {
 // Returns NumPy's name for the type T, such as "<f4" for float.
 template <concepts::Element T>
 std::string npy_descr() {
-  if (sizeof(T) == 1) return "|u1";
+  if (sizeof(T) == 1) return std::same_as<T, bool> ? "|b1" : "|u1";
   return text('<', std::integral<T> ? 'i' : 'f', sizeof(T));
 }
 

@@ -3,6 +3,7 @@
 
 #include <concepts>
 #include <cstddef>
+#include <cstdint>
 #include <filesystem>
 #include <map>
 #include <string>
@@ -48,7 +49,18 @@ class SafeTensorsFile {
     using S = typename Result::Shape;
     using D = typename Result::Device;
     using T = typename Result::Element;
-    if constexpr (std::same_as<D, Cpu>) {
+    if constexpr (std::same_as<D, Cpu> && std::same_as<T, bool>) {
+      // A damaged file may hold any byte, which a `bool` must never be given.
+      const auto bytes = get<Tensor<S, Cpu, std::uint8_t>>(name);
+      Result result(bytes.extents());
+      for (Index i = 0; i < bytes.size(); ++i) {
+        const int byte = bytes.data()[i];
+        if (byte > 1)
+          detail::fail(detail::in_quotes(name), " holds ", byte, ", which is not a boolean");
+        result.data()[i] = byte == 1;
+      }
+      return result;
+    } else if constexpr (std::same_as<D, Cpu>) {
       auto result =
           detail::zeros_of_shape<Result>(reader_.at(name, S::extents, detail::dtype_of<T>).shape);
       reader_.read(name, detail::dtype_of<T>, result.data());

@@ -38,6 +38,7 @@ struct PathFinder {
   std::array<Index, 8> extents{};
   std::size_t rank = 0;
   DType element = DType::f32;
+  bool is_boolean = false;
 
   template <concepts::Layer L, Field... In>
   static constexpr std::size_t add(std::span<const std::size_t> /*sources*/) {
@@ -63,6 +64,7 @@ struct PathFinder {
     rank = type.shape.size();
     std::copy(type.shape.begin(), type.shape.end(), extents.begin());
     element = type.type;
+    is_boolean = type.is_boolean;
   }
 
   // Returns whether a word of the path is a child's name, which is either text or a position.
@@ -90,11 +92,12 @@ template <Name Path>
 struct RequestedName {};
 
 // This is the field with the shape S and the element type that `leave` gave a PathFinder.
-template <DType Element, concepts::Shape S>
+template <DType Element, bool IsBoolean, concepts::Shape S>
 using FoundField = std::conditional_t<
     Element == DType::f32, S,
     Of<std::conditional_t<Element == DType::i64, std::int64_t,
-                          std::conditional_t<Element == DType::i32, std::int32_t, std::uint8_t>>,
+                          std::conditional_t<Element == DType::i32, std::int32_t,
+                                             std::conditional_t<IsBoolean, bool, std::uint8_t>>>,
        S>>;
 
 // Returns the Values that come out of the layer at `Path`, or an Unmet if there is no such layer.
@@ -107,6 +110,7 @@ constexpr auto look_up() {
   } else if constexpr (path_search<Net, Start, Path>.found) {
     return []<std::size_t... Axes>(std::index_sequence<Axes...>) {
       return Values<FoundField<path_search<Net, Start, Path>.element,
+                               path_search<Net, Start, Path>.is_boolean,
                                Shape<path_search<Net, Start, Path>.extents[Axes]...>>>{};
     }(std::make_index_sequence<path_search<Net, Start, Path>.rank>{});
   } else if constexpr (path_search<Net, Start, Path>.enters_traced_layer) {

@@ -115,7 +115,7 @@ struct Lowering<L> : Lowering<CompositionOf<L>> {};
 template <concepts::Layer L, class Flow>
 struct LoweringWithPadding : Lowering<L> {};
 
-// A model can return values of its scalar type, and integers. Booleans are bytes by now.
+// A model can return values of its scalar type, integers and booleans.
 template <class F>
 concept Returnable = concepts::Shape<F> || std::integral<typename F::Element>;
 
@@ -125,7 +125,8 @@ template <Field First, Field... Rest>
 constexpr void leave(auto& builder, Values<First, Rest...> output) {
   builder.leave({output.ids.data(), Returnable<First> ? output.ids.size() : 0},
                 ValueType{.shape = ShapeOf<First>::extents,
-                          .type = dtype_of<typename Typed<First>::Element>});
+                          .type = dtype_of<typename Typed<First>::Element>,
+                          .is_boolean = std::same_as<typename Typed<First>::Element, bool>});
 }
 
 // Lowers L as a child with this name, and returns its output values or an Unmet.

@@ -36,11 +36,11 @@ struct Roles {
 
 using SequenceLength = Of<std::int64_t, Shape<>>;
 
-// Returns the role that a field's type implies. A vector of bytes is a mask, and a single 64-bit
-// integer is a length.
+// Returns the role that a field's type implies. A vector of bytes or booleans is a mask, and a
+// single 64-bit integer is a length.
 template <Field F>
 constexpr unsigned role_of() {
-  const bool bytes = std::same_as<typename Typed<F>::Element, std::uint8_t>;
+  const bool bytes = FitsElement<typename Typed<F>::Element, std::uint8_t>;
   if (bytes && ShapeOf<F>::rank == 1) return Roles::mask;
   return std::same_as<F, SequenceLength> ? Roles::lengths : Roles::data;
 }

@@ -41,11 +41,11 @@ template <Field F, class Target, Index Rows = dynamic>
 using TracedField = Traced<decltype(prepend<Rows>(ShapeOf<F>{})),
                            trace::element_type_for<typename Typed<F>::Element>, Target>;
 
-// This is the field that describes one row of a traced value. A layer takes booleans as bytes.
+// This is the field that describes one row of a traced value.
 template <trace::Value X, ElementType Type = trace::signature_of<X>.type>
-using FieldOfRows = std::conditional_t<
-    Type == ElementType::real, RowOf<typename X::Shape>,
-    Of<trace::ElementFor<(std::max)(Type, ElementType::u8), float>, RowOf<typename X::Shape>>>;
+using FieldOfRows =
+    std::conditional_t<Type == ElementType::real, RowOf<typename X::Shape>,
+                       Of<trace::ElementFor<Type, float>, RowOf<typename X::Shape>>>;
 
 // Calls a layer's `forward`, which may take its arguments by value or by any reference.
 template <class L, class... X>

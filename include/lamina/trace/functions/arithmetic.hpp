@@ -1,5 +1,6 @@
 // Defines the arithmetic operators, `maximum`, `minimum`, `clamp`, `pow` and `cast` for traced
-// values, and for the tensors that ops/ does not take: those that must be broadcast or promoted.
+// values, and for the tensors that ops/ does not take: those that must be broadcast or promoted,
+// and booleans.
 #pragma once
 
 #include <concepts>
@@ -16,7 +17,9 @@ namespace detail::trace {
 
 // This holds for the two operands of a function that ops/ also has, where that one does not apply.
 template <class A, class B>
-concept Broadcasting = Operand<A> && Operand<B> && (AnyTraced<A, B> || ops::Unlike<A, B>);
+concept Broadcasting =
+    Operand<A> && Operand<B> &&
+    (AnyTraced<A, B> || ops::Unlike<A, B> || ops::Booleans<A> || ops::Booleans<B>);
 
 // This describes the functions of two operands that share one set of rules. `Rules` is `subtract`
 // or `divide`, which refuse some element types, or else `add`.
@@ -131,7 +134,7 @@ struct CastCall {
 
   template <Operand X>
   static constexpr auto requirements() {
-    constexpr bool is_known = std::same_as<T, bool> || (concepts::Element<T> && !FixedPoint<T>);
+    constexpr bool is_known = concepts::Element<T> && !FixedPoint<T>;
     return LAMINA_NEEDS(is_known,
                         "a traced value can be cast to bool, std::uint8_t, std::int32_t, "
                         "std::int64_t, float or double");
@@ -209,10 +212,8 @@ detail::trace::Result<detail::trace::PowCall, A, B> pow(const A& a, const B& b) 
 }
 
 /// Converts the elements to `T`, by the rules of `cast` for tensors. In traced code, `float` and
-/// `double` both mean the model's scalar type. `cast<bool>` is true for anything but zero, and
-/// gives a tensor the bytes 0 and 1.
-template <class T, detail::trace::Array X>
-  requires(detail::trace::Value<X> || std::same_as<T, bool>)
+/// `double` both mean the model's scalar type.
+template <class T, detail::trace::Value X>
 detail::trace::Result<detail::trace::CastCall<T>, X> cast(const X& x) {
   return call(detail::trace::CastCall<T>{}, x);
 }

@@ -1,5 +1,5 @@
 // Defines the comparisons, the logical operators, `isnan` and `where`, for traced values and for
-// tensors. A traced result holds booleans, and a tensor holds them as the bytes 0 and 1.
+// tensors.
 #pragma once
 
 #include "lamina/ops/compare.hpp"
