@@ -2,12 +2,12 @@
 // loss and the gradient on the device (see loss.hpp).
 #pragma once
 
-#include <concepts>
 #include <optional>
 #include <string_view>
 #include <vector>
 
 #include "lamina/losses/classes.hpp"
+#include "lamina/losses/element_sums.hpp"
 
 namespace lamina::inline LAMINA_ISA {
 namespace detail {
@@ -46,13 +46,18 @@ struct IsCorrectSide {
   }
 };
 
-// This kernel writes each element's class weight, for a tensor of [outer][Classes][Inner].
+// This kernel writes each element's class weight, for a tensor of [outer][Classes][Inner]. If
+// those are dynamic, it takes them from `slices`.
 template <concepts::Scalar T, Index Classes, Index Inner>
 struct BroadcastWeights {
   const T* weights;
   T* elements;
+  AxisSlices slices{};
 
-  LAMINA_HOST_DEVICE void operator()(Index i) const { elements[i] = weights[i / Inner % Classes]; }
+  LAMINA_HOST_DEVICE void operator()(Index i) const {
+    const Index inner = Inner == dynamic ? slices.inner : Inner;
+    elements[i] = weights[i / inner % (Classes == dynamic ? slices.length : Classes)];
+  }
 };
 
 }  // namespace detail
@@ -79,9 +84,9 @@ struct BCEWithLogitsLoss {
     keep("dim", dim);
   }
 
-  template <concepts::StaticShape Prediction, detail::Field Target>
+  template <concepts::Shape Prediction, detail::Field Target>
   static constexpr auto requirements() {
-    constexpr bool same_shape = std::same_as<Prediction, Target>;
+    constexpr bool same_shape = detail::may_equal<Prediction, Target>;
     return LAMINA_NEEDS(same_shape,
                         "BCEWithLogitsLoss needs a target with the prediction's shape and scalar");
   }
@@ -97,21 +102,28 @@ struct detail::Scorer<BCEWithLogitsLoss, D, T> {
 
   template <class Context>
   void score(Queue<D> queue, const Context& context, Score* result) const {
-    using Prediction = RowOf<typename decltype(context.prediction())::Shape>;
+    using Prediction = PredictionIn<Context>;
+    check_same_extents("BCEWithLogitsLoss", context);
     const Index count = context.prediction().size();
-    const T* x = context.prediction().data();
-    const T* y = context.target().data();
     T* gradient = context.gradient().data();
     if constexpr (Prediction::rank == 0) {
       // A prediction with no axes has one class, so this throws if there are several weights.
       weights_.checked_data(1);
     } else {
       const int axis = checked_class_axis<Prediction>("BCEWithLogitsLoss", dim_);
-      if (kernel_.per_class) broadcast_weights<Prediction>(queue, axis, count, gradient);
+      if constexpr (Prediction::is_dynamic) {
+        const AxisSlices slices = slices_along(context.prediction().extents(), axis + 1);
+        if (kernel_.per_class) {
+          for_each_position(queue, count,
+                            BroadcastWeights<T, dynamic, dynamic>{
+                                weights_.checked_data(slices.length), gradient, slices});
+        }
+      } else if (kernel_.per_class) {
+        broadcast_weights<Prediction>(queue, axis, count, gradient);
+      }
     }
-    // The first sum gives the loss and writes the gradient. The second counts correct predictions.
-    Summation<D>::sum_of(queue, count, kernel_, result, gradient, x, y);
-    Summation<D>::template sum_of<AsHits>(queue, count, IsCorrectSide{}, result, x, y);
+    sum_losses(queue, context, kernel_, result);
+    count_correct(queue, context, IsCorrectSide{}, result);
   }
 
  private:

@@ -13,7 +13,7 @@ namespace lamina::inline LAMINA_ISA::detail {
 
 // Returns the axis of one sample's prediction that holds the classes. `dim` is the user's choice,
 // if any, in which the batch is axis 0. Throws, naming `owner`, if there is no such axis.
-template <concepts::StaticShape Prediction>
+template <concepts::Shape Prediction>
 int checked_class_axis(std::string_view owner, std::optional<int> dim) {
   const int axis = class_axis(Prediction::rank, dim);
   if (axis < 0 || axis >= Prediction::rank) {

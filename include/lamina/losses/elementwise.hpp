@@ -3,12 +3,11 @@
 // value. Users reach this through `ElementwiseLoss`, and the losses in robust.hpp use it too.
 #pragma once
 
-#include <concepts>
 #include <string_view>
 
 #include "lamina/core/dual.hpp"
 #include "lamina/core/platform/compiler.hpp"
-#include "lamina/losses/loss.hpp"
+#include "lamina/losses/element_sums.hpp"
 
 namespace lamina::inline LAMINA_ISA {
 namespace detail {
@@ -32,15 +31,17 @@ struct LossAndDerivative {
 template <class Function, concepts::Device D>
 class FunctionScorer {
  public:
-  explicit FunctionScorer(const Function& function) : kernel_{function} { validate_part(function); }
+  FunctionScorer(std::string_view name, const Function& function) : name_(name), kernel_{function} {
+    validate_part(function);
+  }
 
   void score(Queue<D> queue, const auto& context, Score* result) const {
-    Summation<D>::sum_of(queue, context.prediction().size(), kernel_, result,
-                         context.gradient().data(), context.prediction().data(),
-                         context.target().data());
+    check_same_extents(name_, context);
+    sum_losses(queue, context, kernel_, result);
   }
 
  private:
+  std::string_view name_;
   LossAndDerivative<Function> kernel_;
 };
 
@@ -67,11 +68,11 @@ struct ElementwiseLoss {
     }
   }
 
-  template <concepts::StaticShape Prediction, detail::Field Target>
+  template <concepts::Shape Prediction, detail::Field Target>
   static constexpr auto requirements() {
     using Number = detail::Dual<float>;
     constexpr bool usable = detail::Differentiable<Function, Number, Number>;
-    constexpr bool same_shape = std::same_as<Prediction, Target>;
+    constexpr bool same_shape = detail::may_equal<Prediction, Target>;
     return LAMINA_NEEDS(usable,
                         "ElementwiseLoss needs a plain struct with a generic "
                         "operator()(auto prediction, auto target) const") &&
@@ -85,7 +86,8 @@ ElementwiseLoss(Function) -> ElementwiseLoss<Function>;
 
 template <class F, concepts::Device D, concepts::Scalar T>
 struct detail::Scorer<ElementwiseLoss<F>, D, T> : FunctionScorer<F, D> {
-  explicit Scorer(const ElementwiseLoss<F>& loss) : FunctionScorer<F, D>(loss.function) {}
+  explicit Scorer(const ElementwiseLoss<F>& loss)
+      : FunctionScorer<F, D>("ElementwiseLoss", loss.function) {}
 };
 
 }  // namespace lamina::inline LAMINA_ISA

@@ -9,12 +9,14 @@
 // a built-in loss has these private members, which the library reaches through `PartAccess`:
 //
 // - `name` and `fields(keep)` list the loss and its settings for a checkpoint.
-// - `requirements<Prediction, Target>()` checks the shapes at compile time.
+// - `requirements<Prediction, Target>()` checks the shapes at compile time. The Scorer checks any
+//   dynamic extents.
 #pragma once
 
 #include <concepts>
 #include <span>
 #include <string>
+#include <utility>
 
 #include "lamina/backend/backend.hpp"
 #include "lamina/core/input.hpp"
@@ -53,7 +55,7 @@ inline Index dataset_index(Index row, std::span<const Index> indices) {
 
 // A loss is given this context, which has one batch's tensors on device `D`. `Output` and `Target`
 // describe one sample of the prediction and of the target.
-template <concepts::Device D, concepts::Scalar T, concepts::StaticShape Output, Field Target>
+template <concepts::Device D, concepts::Scalar T, concepts::Shape Output, Field Target>
 class LossContext {
   using Predictions = View<Batched<Output>, D, const T>;
   using Targets = View<Batched<ShapeOf<Target>>, D, const typename Typed<Target, T>::Element>;
@@ -64,8 +66,12 @@ class LossContext {
   using Scalar = T;
 
   LossContext(Predictions prediction, Targets target, Gradients gradient,
-              std::span<const Index> indices)
-      : prediction_(prediction), target_(target), gradient_(gradient), indices_(indices) {}
+              std::span<const Index> indices, const T* mask = nullptr)
+      : prediction_(prediction),
+        target_(target),
+        gradient_(gradient),
+        indices_(indices),
+        mask_(mask) {}
 
   Predictions prediction() const { return prediction_; }
   Targets target() const { return target_; }
@@ -73,13 +79,34 @@ class LossContext {
   Gradients gradient() const { return gradient_; }
   // Returns the index by which an error message should name this row of the batch.
   Index sample_number(Index row) const { return dataset_index(row, indices_); }
+  // Returns an array of the target's size that is 0 at its padding and 1 elsewhere, or null if the
+  // target is known to have no padding.
+  const T* mask() const { return mask_; }
 
  private:
   Predictions prediction_;
   Targets target_;
   Gradients gradient_;
   std::span<const Index> indices_;
+  const T* mask_;
 };
+
+// These are the shapes of one sample's prediction and target in a loss's context.
+template <class Context>
+using PredictionIn = RowOf<typename decltype(std::declval<Context>().prediction())::Shape>;
+template <class Context>
+using TargetIn = RowOf<typename decltype(std::declval<Context>().target())::Shape>;
+
+// Returns whether two extents are equal, or may be because one is dynamic.
+constexpr bool may_agree(Index a, Index b) { return a == b || a == dynamic || b == dynamic; }
+
+// This is true if the field `Target` has the model's scalar type, and may have the prediction's
+// shape.
+template <class Prediction, class Target>
+inline constexpr bool may_equal = false;
+template <Index... A, Index... B>
+  requires(sizeof...(A) == sizeof...(B))
+inline constexpr bool may_equal<Shape<A...>, Shape<B...>> = (may_agree(A, B) && ...);
 
 // The `Loss` concept tries `compute` on this arbitrary context.
 using AnyLossContext = LossContext<Cpu, float, Shape<1>, Shape<1>>;

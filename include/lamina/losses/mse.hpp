@@ -2,10 +2,9 @@
 // and its `Scorer` computes the loss and the gradient on the device (see loss.hpp).
 #pragma once
 
-#include <concepts>
 #include <string_view>
 
-#include "lamina/losses/loss.hpp"
+#include "lamina/losses/element_sums.hpp"
 
 namespace lamina::inline LAMINA_ISA {
 namespace detail {
@@ -32,9 +31,9 @@ struct MSELoss {
 
   static constexpr std::string_view name = "MSELoss";
 
-  template <concepts::StaticShape Prediction, detail::Field Target>
+  template <concepts::Shape Prediction, detail::Field Target>
   static constexpr auto requirements() {
-    constexpr bool same_shape = std::same_as<Prediction, Target>;
+    constexpr bool same_shape = detail::may_equal<Prediction, Target>;
     return LAMINA_NEEDS(same_shape,
                         "MSELoss needs a target with the prediction's shape and scalar");
   }
@@ -45,10 +44,8 @@ struct detail::Scorer<MSELoss, D, T> {
   explicit Scorer(const MSELoss& /*loss*/) {}
 
   static void score(Queue<D> queue, const auto& context, Score* result) {
-    // This runs the kernel on every element, and leaves the sum of the losses in `*result`.
-    Summation<D>::sum_of(queue, context.prediction().size(), SquaredError{}, result,
-                         context.gradient().data(), context.prediction().data(),
-                         context.target().data());
+    check_same_extents("MSELoss", context);
+    sum_losses(queue, context, SquaredError{}, result);
   }
 };
 

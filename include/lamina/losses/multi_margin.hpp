@@ -36,7 +36,7 @@ struct MultiMarginLoss {
     keep("weight", weight);
   }
 
-  template <concepts::StaticShape Prediction, detail::Field Target>
+  template <concepts::Shape Prediction, detail::Field Target>
   static constexpr auto requirements() {
     constexpr bool labelled = std::same_as<Target, Of<std::int64_t, Shape<>>>;
     return LAMINA_NEEDS(Prediction::rank == 1,

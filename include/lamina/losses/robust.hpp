@@ -4,7 +4,6 @@
 // `compute` is for a user's loss to call.
 #pragma once
 
-#include <concepts>
 #include <string_view>
 
 #include "lamina/losses/elementwise.hpp"
@@ -38,9 +37,9 @@ struct L1Loss {
 
   static constexpr std::string_view name = "L1Loss";
 
-  template <concepts::StaticShape Prediction, detail::Field Target>
+  template <concepts::Shape Prediction, detail::Field Target>
   static constexpr auto requirements() {
-    constexpr bool same_shape = std::same_as<Prediction, Target>;
+    constexpr bool same_shape = detail::may_equal<Prediction, Target>;
     return LAMINA_NEEDS(same_shape, "L1Loss needs a target with the prediction's shape and scalar");
   }
 };
@@ -58,9 +57,9 @@ struct HuberLoss {
   static constexpr std::string_view name = "HuberLoss";
   void fields(auto&& keep) { keep("delta", delta); }
 
-  template <concepts::StaticShape Prediction, detail::Field Target>
+  template <concepts::Shape Prediction, detail::Field Target>
   static constexpr auto requirements() {
-    constexpr bool same_shape = std::same_as<Prediction, Target>;
+    constexpr bool same_shape = detail::may_equal<Prediction, Target>;
     return LAMINA_NEEDS(same_shape,
                         "HuberLoss needs a target with the prediction's shape and scalar");
   }
@@ -68,12 +67,14 @@ struct HuberLoss {
 
 template <concepts::Device D, concepts::Scalar T>
 struct detail::Scorer<L1Loss, D, T> : FunctionScorer<AbsoluteError, D> {
-  explicit Scorer(const L1Loss& /*loss*/) : FunctionScorer<AbsoluteError, D>(AbsoluteError{}) {}
+  explicit Scorer(const L1Loss& /*loss*/)
+      : FunctionScorer<AbsoluteError, D>("L1Loss", AbsoluteError{}) {}
 };
 
 template <concepts::Device D, concepts::Scalar T>
 struct detail::Scorer<HuberLoss, D, T> : FunctionScorer<HuberError, D> {
-  explicit Scorer(const HuberLoss& loss) : FunctionScorer<HuberError, D>(HuberError{loss.delta}) {
+  explicit Scorer(const HuberLoss& loss)
+      : FunctionScorer<HuberError, D>("HuberLoss", HuberError{loss.delta}) {
     if (!(loss.delta > 0)) fail("HuberLoss needs a positive delta, not ", loss.delta);
   }
 };
