@@ -28,8 +28,6 @@ LAMINA_INSTANCE void ProgressDisplay::end<>(const Progress&);
   LAMINA_INSTANCE class LossTraces<Cpu, T>;                                                   \
   LAMINA_INSTANCE class TrainerState<Cpu, T>;                                                 \
   LAMINA_INSTANCE class Fit<Cpu, T>;                                                          \
-  LAMINA_INSTANCE void infer_up_to<Cpu>(std::string_view, const ValueType&,                   \
-                                        const ModelCore<Cpu, T>&, const InferenceBatch&);     \
   LAMINA_INSTANCE void scale_gradient<Cpu, T>(const RawTensor&, double);                      \
   LAMINA_INSTANCE Metrics evaluate(TrainerState<Cpu, T>&, DataSource&, const EvaluationLoss&, \
                                    const EvaluateOptions&);                                   \

@@ -115,6 +115,20 @@ void parts(const Own& data, const std::vector<Index>& indices) {
       random_split(std::cref(data), {6, 2, 2}, Seed{1});
 }
 
+void ragged(const std::vector<std::vector<std::int64_t>>& tokens, const Labels& labels) {
+  using Ids = Batch<Shape<dynamic>, Cpu, std::int64_t>;
+  using Mask = Batch<Shape<dynamic>, Cpu, std::uint8_t>;
+  const RaggedDataset data{tokens, labels, PadValues{.inputs = {1}, .targets = {}}};
+  using Texts = std::remove_const_t<decltype(data)>;
+  static_assert(concepts::Dataset<Texts> && std::same_as<Texts::Target, Class>);
+  static_assert(!Texts::prefetch && std::copyable<Texts>);
+  static_assert(std::same_as<decltype(data.lengths(0)), std::array<Index, 1>>);
+  static_assert(std::same_as<decltype(subset(data, {}).lengths(0)), std::array<Index, 1>>);
+  static_assert(std::same_as<decltype(data.pad_values()), PadValues>);
+  const auto all = to_tensors(with_attention_mask(with_padding_mask<0>(with_lengths(data))));
+  static_assert(std::same_as<decltype(all.inputs), std::tuple<Ids, Labels, Mask, Ids>>);
+}
+
 // A user's transform, with all that its context gives.
 struct OwnTransform {
   RandomVerticalFlip flip;

@@ -33,6 +33,7 @@ void is(const Member& /*member*/) {
 // progress.hpp
 static_assert(FitOptions{}.epochs == 1 && FitOptions{}.batch_size == 32 && FitOptions{}.shuffle &&
               !FitOptions{}.drop_last && FitOptions{}.micro_batches == 1);
+static_assert(!FitOptions{}.group_by_length);
 static_assert(StepOptions{}.micro_batches == 1);
 static_assert(EvaluateOptions{}.batch_size == 256 && EvaluateOptions{}.top_k == 0);
 static_assert(Monitor::loss != Monitor::accuracy);

@@ -1,8 +1,12 @@
 // The code of docs/data.md.
+#include <algorithm>
+#include <array>
+#include <cstddef>
 #include <cstdint>
 #include <iostream>
 #include <lamina/lamina.hpp>
 #include <tuple>
+#include <vector>
 
 namespace manual::data {
 
@@ -37,6 +41,41 @@ void from_tensors(const Batch<Digit>& x, const Labels& y,
   const TensorDataset pairs{std::tuple{x, x}, y};  // for a model with two inputs
   const ByteDataset<Shape<1, 28, 28>> digits{bytes, y, {"even", "odd"}};
 }
+
+void varying() {
+  using Sequences = std::vector<std::vector<std::int64_t>>;
+  const Sequences words{{5, 2, 7}, {4}, {9, 1}};
+  const Sequences tags{{0, 2, 1}, {1}, {2, 2}};
+  const auto data = with_lengths(RaggedDataset{words, tags});
+
+  using Sentence = Inputs<Named<"tokens", Of<std::int64_t, Shape<dynamic>>>,
+                          Named<"length", Of<std::int64_t, Shape<>>>>;
+  Model<Sequential<Embedding<10, 16>, LSTM<32, Bidirectional>, Linear<3>>, Sentence> tagger;
+  Trainer{tagger, CrossEntropyLoss{}, Adam{}}.fit(data, {.epochs = 5, .group_by_length = true});
+}
+
+struct Translations {
+  using Tokens = Of<std::int64_t, Shape<dynamic>>;
+  using Input = Inputs<Named<"source", Tokens>, Named<"so_far", Tokens>>;
+  using Target = Tokens;
+
+  std::vector<std::vector<std::int64_t>> sources, targets;
+
+  Index size() const { return std::ssize(sources); }
+  std::array<std::size_t, 3> lengths(std::size_t i) const {
+    return {sources[i].size(), targets[i].size() - 1, targets[i].size() - 1};
+  }
+  PadValues pad_values() const { return {.inputs = {1}}; }  // Optional. Token 1 is the padding.
+  void read(const auto& sample) const {
+    const auto i = static_cast<std::size_t>(sample.index);
+    const auto& [source, so_far] = sample.input;
+    std::copy(sources[i].begin(), sources[i].end(), source.begin());
+    std::copy(targets[i].begin(), targets[i].end() - 1, so_far.begin());
+    std::copy(targets[i].begin() + 1, targets[i].end(), sample.target.begin());
+  }
+};
+
+void translations() { to_tensors(with_padding_mask<1>(Translations{})); }
 
 void parts(const ByteDataset<Digit>& data) {
   const auto [train, validation] = random_split(data, {0.9, 0.1}, Seed{1});

@@ -15,6 +15,8 @@
 
 #include "lamina/core/input.hpp"
 #include "lamina/core/random.hpp"
+#include "lamina/data/lengths.hpp"
+#include "lamina/data/raw_batch.hpp"
 
 namespace lamina::inline LAMINA_ISA {
 
@@ -48,11 +50,33 @@ struct Sample {
   Index epoch = 0;
 };
 
+// Has a data set write one sample to a row of a batch. Tensors that the data set describes by a
+// bare shape have elements of the type T.
+template <concepts::Scalar T, class Data>
+void read_sample(const Data& data, Index index, const ReadContext& context, const RawBatch& batch,
+                 Index row) {
+  auto input = RawFields<TypedList<InputsOf<Data>, T>>::row(batch.inputs, row);
+  auto target = RawFields<TypedList<TargetsOf<Data>, T>>::row(batch.targets, row);
+  data.read(Sample<decltype(input), decltype(target)>{index, input, target, context.training,
+                                                      context.seed, context.epoch});
+}
+
+// A built-in data set describes its inputs as a plain `List`, since they have positions but no
+// names. This specialisation makes such a list a valid `concepts::Input`.
+template <Field... F>
+struct Parts<List<F...>> {
+  using Fields = List<F...>;
+};
+
 // The target of a classification sample is one class index.
 using ClassTarget = Of<std::int64_t, Shape<>>;
 
 inline void check_one_target_each(Index inputs, Index targets) {
   if (inputs != targets) fail("there are ", inputs, " inputs but ", targets, " targets");
+}
+
+inline void check_sample_index(Index index, Index size) {
+  if (index < 0 || index >= size) fail("a data set of ", size, " has no sample ", index);
 }
 
 // `HostBatch` is the host tensor for a batch of `F`. A `Field` describes one tensor of a sample, as
@@ -62,7 +86,8 @@ using HostBatch = Batch<ShapeOf<F>, Cpu, typename Typed<F, Scalar>::Element>;
 
 // Owns host tensors for up to `capacity` samples, and fills them from a data set. `Fields` and
 // `Targets` are `List`s that describe each input and target tensor of a sample. One that is
-// described by a bare shape gets elements of type `Scalar`.
+// described by a bare shape gets elements of type `Scalar`. If one has a dynamic extent, this class
+// only names the types of the views, and padding.hpp reads the batches.
 //
 // The inputs and the targets are each one tensor or a tuple of several. `pack` makes whichever is
 // needed, and `unpack` passes either to a function as separate arguments.
@@ -129,8 +154,7 @@ template <class Data>
 inline constexpr std::uint32_t transforms_in = 0;
 
 template <class Data, concepts::Scalar Scalar>
-using BatcherFor =
-    Batcher<typename Parts<typename Data::Input>::Fields, FieldsIn<typename Data::Target>, Scalar>;
+using BatcherFor = Batcher<InputsOf<Data>, TargetsOf<Data>, Scalar>;
 
 }  // namespace detail
 
@@ -143,6 +167,11 @@ namespace concepts {
 /// - `read(sample)` writes sample number `sample.index` to the views `sample.input` and
 ///   `sample.target`, which start as zeros. Any random augmentation should depend on
 ///   `sample.training`, `sample.seed` and `sample.epoch`.
+///
+/// If a sample has dynamic extents, the views have that sample's own, and a batch is padded to its
+/// longest. Such a data set has `length(index)` if they are all equal. Otherwise `lengths(index)`
+/// returns a `std::array` of them, for the inputs and then the targets, or just once if those all
+/// have the same ones. It may also have `pad_values()`, which returns a `PadValues`.
 ///
 /// `read` may run on a background thread, one call at a time, unless the data set declares
 /// `static constexpr bool prefetch = false`.

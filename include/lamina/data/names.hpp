@@ -10,6 +10,7 @@
 #include <concepts>
 #include <string_view>
 
+#include "lamina/data/lengths.hpp"
 #include "lamina/data/shared.hpp"
 
 namespace lamina::inline LAMINA_ISA::detail {
@@ -44,8 +45,8 @@ struct SourceReader;
 namespace bases {
 
 // `DatasetWrapper` is the base class of a data set that wraps another. It holds the wrapped data
-// set, and forwards whichever lists of names that one has. A temporary returns copies, so that they
-// cannot dangle.
+// set, and forwards whichever lists of names and pad values that one has. A temporary returns
+// copies, so that they cannot dangle.
 template <class Data>
 class DatasetWrapper {
  public:
@@ -78,6 +79,11 @@ class DatasetWrapper {
     requires HasLabelColumns<Data>
   {
     return data_->label_columns();
+  }
+  PadValues pad_values() const
+    requires HasPadValues<Data>
+  {
+    return data_->pad_values();
   }
 
  protected:

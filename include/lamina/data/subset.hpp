@@ -19,8 +19,8 @@
 namespace lamina::inline LAMINA_ISA {
 
 /// `Subset` is a selection of another data set's samples, as returned by `subset` or
-/// `random_split`. It has `columns()`, `classes()` and `label_columns()` if the underlying data set
-/// does.
+/// `random_split`. It has `columns()`, `classes()`, `label_columns()` and `pad_values()` if the
+/// underlying data set does.
 template <concepts::Dataset Data>
 class Subset : public detail::bases::DatasetWrapper<Data> {
   using detail::bases::DatasetWrapper<Data>::data_;
@@ -44,6 +44,14 @@ class Subset : public detail::bases::DatasetWrapper<Data> {
   const std::vector<Index>& indices() const& { return indices_; }
   std::vector<Index> indices() const&& { return indices_; }
 
+  /// Returns the dynamic extents of a sample's inputs and then of its targets, as a `std::array`.
+  /// Throws if the index is out of range.
+  auto lengths(Index index) const
+    requires detail::Ragged<Data>
+  {
+    return detail::lengths_of_sample(*data_, source_index(index));
+  }
+
   /// Writes sample number `sample.index` to the views `sample.input` and `sample.target`. Throws if
   /// the index is out of range.
   void read(const auto& sample) const { read_adjusted(sample, detail::NoAdjustment{}); }
@@ -55,18 +63,17 @@ class Subset : public detail::bases::DatasetWrapper<Data> {
   Subset(const detail::SharedValue<Data>& data, std::vector<Index> indices)
       : detail::bases::DatasetWrapper<Data>(data), indices_(std::move(indices)) {
     const auto data_size = static_cast<Index>(data_->size());
-    for (const Index index : indices_) {
-      if (index < 0 || index >= data_size) {
-        detail::fail("a data set of ", data_size, " has no sample ", index);
-      }
-    }
+    for (const Index index : indices_) detail::check_sample_index(index, data_size);
+  }
+
+  Index source_index(Index index) const {
+    if (index < 0 || index >= size())
+      detail::fail("a subset of ", size(), " has no sample ", index);
+    return indices_[detail::to_size(index)];
   }
 
   void read_adjusted(auto sample, const auto& adjust) const {
-    if (sample.index < 0 || sample.index >= size()) {
-      detail::fail("a subset of ", size(), " has no sample ", sample.index);
-    }
-    sample.index = indices_[detail::to_size(sample.index)];
+    sample.index = source_index(sample.index);
     detail::SourceReader::read(*data_, sample, adjust);
   }
 

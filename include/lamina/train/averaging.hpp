@@ -48,6 +48,8 @@ constexpr auto check_averaging() {
   using In = typename M::Input;
   using Out = typename M::Output;
   return with_error_types<In, Out>(
+             LAMINA_NEEDS(!has_dynamic_field<typename Parts<In>::Fields>,
+                          "averaging needs a model with static shapes") &&
              LAMINA_NEEDS(ImageInput<In>,
                           "averaging needs a model whose input has channels, height and width") &&
              LAMINA_NEEDS(Scores<Out>, "averaging needs a model with one output of one axis")) &&

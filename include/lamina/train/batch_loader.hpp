@@ -112,7 +112,7 @@ class BatchLoader {
         }
       });
       batch.shard.indices = {batch.indices.data(), count};
-      data_.read(batch.shard.indices, context_, batch.buffer);
+      data_.read(batch.shard.indices, context_, batch.buffer, whole);
     } catch (...) {
       batch.error = std::current_exception();
     }

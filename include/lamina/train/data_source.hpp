@@ -1,14 +1,15 @@
 // Erases the type of a data set, so that the loops which read one are compiled only once.
 #pragma once
 
-#include <array>
 #include <cstddef>
 #include <filesystem>
 #include <span>
 #include <string_view>
-#include <utility>
+#include <type_traits>
 
 #include "lamina/data/dataset.hpp"
+#include "lamina/data/order.hpp"
+#include "lamina/data/padding.hpp"
 #include "lamina/data/raw_batch.hpp"
 #include "lamina/train/matching.hpp"
 
@@ -43,10 +44,11 @@ class DataSource {
   // is unknown, missing or ambiguous.
   virtual void match(const DataNames& model) = 0;
 
-  // Reads the samples with these indices into `buffer`, and returns them.
+  // Reads the samples with these indices into `buffer`, and returns them. They are padded to the
+  // longest of the `whole` batch that they are a part of, or to their own longest if that is empty.
   RawBatch read(std::span<const Index> indices, const ReadContext& context,
-                BatchBuffer<Cpu>& buffer) const {
-    const RawBatch batch = buffer.arrange(std::ssize(indices), layout);
+                BatchBuffer<Cpu>& buffer, std::span<const Index> whole = {}) const {
+    const RawBatch batch = arrange(std::ssize(indices), whole.empty() ? indices : whole, buffer);
     // A data set need not write the zeros of a sparse sample.
     buffer.zero();
     read_rows(indices, context, batch);
@@ -54,10 +56,25 @@ class DataSource {
     return buffer.batch();
   }
 
+  // Returns whether the samples may differ in size.
+  bool is_ragged() const {
+    for (const RawTensors tensors : {layout.inputs, layout.targets}) {
+      for (const RawTensor& tensor : tensors) {
+        if (tensor.row_size == dynamic) return true;
+      }
+    }
+    return false;
+  }
+
+  // Rearranges an epoch's order into batches of samples of similar size. If there is a `shuffle`,
+  // its seed and epoch then decide the order of the batches.
+  virtual void group_by_length(std::span<Index> order, Index batch_size,
+                               const ReadContext* shuffle) const = 0;
+
   // Fills in `file` and returns true if the samples come from an image folder.
   virtual bool find_file(Index index, SampleFile& file) const = 0;
 
-  // This gives the row size and the element type of each tensor of a sample.
+  // This gives the shape and the element type of each tensor of a sample.
   RawBatch layout;
   // This is true if samples may be read on a background thread.
   bool prefetch;
@@ -65,6 +82,8 @@ class DataSource {
   bool keeps_targets;
 
  private:
+  virtual RawBatch arrange(Index rows, std::span<const Index> whole,
+                           BatchBuffer<Cpu>& buffer) const = 0;
   virtual void read_rows(std::span<const Index> indices, const ReadContext& context,
                          const RawBatch& batch) const = 0;
 };
@@ -89,35 +108,31 @@ bool find_sample_file([[maybe_unused]] const Data& data, [[maybe_unused]] Index 
   }
 }
 
-// Converts between the raw and the typed form of a sample's inputs, or of its targets. `Fields` is
-// a `List` of `Of`s.
-template <class Fields, class = std::make_index_sequence<Fields::size>>
-struct RawFields;
-
-template <class... F, std::size_t... N>
-struct RawFields<List<F...>, std::index_sequence<N...>> {
-  static constexpr std::array<RawTensor, sizeof...(F)> layout{
-      row_layout<typename F::Element>(F::Shape::size)...};
-
-  // Returns a view of one row, or a tuple of views if there are several tensors.
-  static auto row([[maybe_unused]] RawTensors tensors, [[maybe_unused]] Index number) {
-    return pack(View<typename F::Shape, Cpu, typename F::Element>{
-        tensors[N].template as<typename F::Element>() + number * F::Shape::size}...);
-  }
+// A data set with static shapes has this in place of a `Padder`.
+struct NoPadder {
+  explicit NoPadder(const auto& /*data*/) {}
 };
 
 // The `DataSource` of a data set, which must outlive it. Tensors that the data set describes by a
 // bare shape have elements of the type T.
 template <concepts::Dataset Data, concepts::Scalar T>
 class DatasetSource final : public DataSource {
-  using InputFields = RawFields<TypedList<typename Parts<typename Data::Input>::Fields, T>>;
-  using TargetFields = RawFields<TypedList<FieldsIn<typename Data::Target>, T>>;
+  using InputFields = RawFields<TypedList<InputsOf<Data>, T>>;
+  using TargetFields = RawFields<TypedList<TargetsOf<Data>, T>>;
 
  public:
   explicit DatasetSource(const Data& data, bool with_targets = true)
       : DataSource(RawBatch{InputFields::layout, TargetFields::layout}, prefetches<Data>,
                    with_targets),
-        matched_(data) {}
+        matched_(data),
+        padder_(matched_) {}
+
+  // Pads the targets as a loss wants. Throws if the data set's pad values do not suit its tensors.
+  void follow(const LossPadding& loss)
+    requires Ragged<Data>
+  {
+    padder_.follow(loss);
+  }
 
   Index size() const override { return matched_.size(); }
 
@@ -127,6 +142,14 @@ class DatasetSource final : public DataSource {
 
   void match([[maybe_unused]] const DataNames& model) override {
     if constexpr (HasNames<Data>) matched_.match(relevant(model));
+  }
+
+  void group_by_length([[maybe_unused]] std::span<Index> order, [[maybe_unused]] Index batch_size,
+                       [[maybe_unused]] const ReadContext* shuffle) const override {
+    if constexpr (Ragged<Data>) {
+      group_by_size(order, batch_size, [&](Index index) { return padder_.count_elements(index); });
+      if (shuffle != nullptr) shuffle_batches(order, batch_size, shuffle->seed, shuffle->epoch);
+    }
   }
 
   bool find_file(Index index, SampleFile& file) const override {
@@ -142,17 +165,28 @@ class DatasetSource final : public DataSource {
     return names;
   }
 
+  RawBatch arrange(Index rows, [[maybe_unused]] std::span<const Index> whole,
+                   BatchBuffer<Cpu>& buffer) const override {
+    if constexpr (Ragged<Data>) {
+      return buffer.arrange(rows, padder_.as_batch(padder_.layout_of(whole)));
+    } else {
+      return buffer.arrange(rows, layout);
+    }
+  }
+
   void read_rows(std::span<const Index> indices, const ReadContext& context,
                  const RawBatch& batch) const override {
     for (Index row = 0; row < std::ssize(indices); ++row) {
-      auto input = InputFields::row(batch.inputs, row);
-      auto target = TargetFields::row(batch.targets, row);
-      matched_.read(Sample<decltype(input), decltype(target)>{
-          indices[to_size(row)], input, target, context.training, context.seed, context.epoch});
+      if constexpr (Ragged<Data>) {
+        padder_.read(indices[to_size(row)], context, batch, row);
+      } else {
+        read_sample<T>(matched_, indices[to_size(row)], context, batch, row);
+      }
     }
   }
 
   Matched<Data> matched_;
+  std::conditional_t<Ragged<Data>, Padder<Matched<Data>, T>, NoPadder> padder_;
 };
 
 }  // namespace detail

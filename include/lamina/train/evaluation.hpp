@@ -25,26 +25,30 @@ concept Labelled = Field<typename Data::Target> &&
 
 // Holds if a model's only output can be the logits for a data set's labels.
 template <class M, class Data>
-concept Classifies = Labelled<Data> && concepts::StaticShape<typename M::Output>;
+concept Classifies = Labelled<Data> && concepts::Shape<typename M::Output>;
 
 // Says how a loss reads labels, so that top-k accuracy and the confusion matrix can do the same.
 struct LabelLayout {
-  // Returns where the logits of each label are in one sample's output, given `dim`. It throws if
-  // the output has no such axis. It is null if the targets are not labels.
-  AxisSlices (*class_slices)(std::optional<int> dim) = nullptr;
+  // Returns where the logits of each label are in one row of the predictions, given `dim`. It
+  // throws if they have no such axis. It is null if the targets are not labels.
+  AxisSlices (*class_slices)(const RawTensor& predictions, std::optional<int> dim) = nullptr;
+  // This has the model's `Output`, whose extents may be dynamic.
+  RawTensor output{};
   std::optional<int> dim{};
   std::optional<std::int64_t> ignore_index{};
 };
 
-template <concepts::StaticShape Output>
-AxisSlices class_slices_of(std::optional<int> dim) {
-  return slices_along<Output>(checked_class_axis<Output>("the loss", dim));
+template <concepts::Shape Output>
+AxisSlices class_slices_of(const RawTensor& predictions, std::optional<int> dim) {
+  return slices_along(row_extents<Output>(predictions),
+                      checked_class_axis<Output>("the loss", dim));
 }
 
-template <concepts::StaticShape Output, Field Labels, class L>
+template <concepts::Shape Output, Field Labels, class L>
 LabelLayout label_layout([[maybe_unused]] const L& loss) {
   LabelLayout layout;
   layout.class_slices = &class_slices_of<Output>;
+  layout.output.set_shape(Output::extents);
   if constexpr (requires { loss.dim; }) layout.dim = loss.dim;
   if constexpr (requires { loss.ignore_index; }) layout.ignore_index = loss.ignore_index;
   if constexpr (is_function_loss<L>) {
@@ -91,12 +95,13 @@ struct LabelledLogits {
   }
 };
 
-// Calls visit(LabelledLogits) for each label that the loss does not ignore. The predictions are on
-// the device D, and the labels on the host.
+// Calls visit(LabelledLogits) for each label that is neither padding nor ignored by the loss. The
+// predictions are on the device D, and the targets on the host.
 template <concepts::Device D, concepts::Scalar T>
-void for_each_label(const LabelLayout& layout, const RawTensor& predictions,
-                    const RawTensor& labels, const auto& visit) {
-  const AxisSlices slices = layout.class_slices(layout.dim);
+void for_each_label(const LabelLayout& layout, const RawTensor& predictions, RawTensors targets,
+                    const auto& visit) {
+  const RawTensor& labels = targets[0];
+  const AxisSlices slices = layout.class_slices(predictions, layout.dim);
   if (labels.row_size * slices.length != predictions.row_size) {
     fail("there is not one label for each prediction");
   }
@@ -105,6 +110,7 @@ void for_each_label(const LabelLayout& layout, const RawTensor& predictions,
   for (Index i = 0; i < labels.rows * labels.row_size; ++i) {
     const Index label = labels.as<const std::int64_t>()[i];
     if (label == layout.ignore_index || label < 0 || label >= slices.length) continue;
+    if (labels.mask != 0 && targets[labels.mask].as<const T>()[i] == 0) continue;
     const Index first = i / slices.inner * slices.length * slices.inner + i % slices.inner;
     visit(LabelledLogits<T>{logits.as<T>() + first, slices.inner, slices.length, label});
   }
@@ -118,7 +124,7 @@ inline Range samples_of_rank(Index samples, Index unit, int rank, int ranks) {
 }
 
 // Runs the evaluation loop, and returns the metrics of all ranks. For each of this rank's batches
-// it calls inspect(prediction, target) with the first output, on the device, and the first target,
+// it calls inspect(prediction, targets) with the first output, on the device, and the targets,
 // on the host. If any rank throws, all do.
 template <concepts::Device D, concepts::Scalar T>
 Metrics run_evaluation(TrainerState<D, T>& trainer, DataSource& data, const BoundLosses& losses,
@@ -127,8 +133,10 @@ Metrics run_evaluation(TrainerState<D, T>& trainer, DataSource& data, const Boun
   const Index batch_size = options.batch_size;
   const Index samples = data.size();
   const ModelCore<D, T>& model = trainer.model();
-  // A model or a loss that mixes samples must see the batches that a single process would make.
-  const bool per_sample = losses.per_sample && model.plans().inference.mixes_samples.empty();
+  // A model or a loss that mixes samples must see the batches that a single process would make, and
+  // so must samples that are padded to the longest of their batch.
+  const bool per_sample =
+      losses.per_sample && model.plans().inference.mixes_samples.empty() && !data.is_ragged();
   if (link.size() > 1) {
     link.align(text("a data set of ", samples, " samples\ntop_k = ", options.top_k,
                     per_sample ? "" : text("\nbatch_size = ", batch_size)));
@@ -143,7 +151,8 @@ Metrics run_evaluation(TrainerState<D, T>& trainer, DataSource& data, const Boun
     data.match(model.names);
     BatchLoader loader{data, BatchSplit{order, batch_size}, trainer.worker};
 
-    const std::vector<RawTensor> layout = output_layout(model.graph());
+    const OpGraph& graph = model.graph();
+    BatchShapes shapes;
     BatchBuffer<D> predictions;
     std::vector<void*> input_addresses;
     std::vector<void*> output_addresses;
@@ -153,16 +162,18 @@ Metrics run_evaluation(TrainerState<D, T>& trainer, DataSource& data, const Boun
       if (loaded.error) std::rethrow_exception(loaded.error);
       const std::span<const Index> indices = loaded.shard.indices;
       const RawBatch batch = trainer.uploader.upload(loaded.buffer.batch());
-      const RawTensors outputs = predictions.arrange(std::ssize(indices), layout);
-      infer<D>(model.graph(), model.plans().inference, model.state, model.queue(),
-               InferenceBatch{std::ssize(indices), row_addresses(batch.inputs, 0, input_addresses),
+      const InputExtents extents = shapes.extents_of(graph, batch.inputs, std::ssize(indices));
+      const RawTensors outputs = predictions.arrange(
+          extents.samples, shapes.layout_of(graph, graph.inference_outputs, extents));
+      infer<D>(graph, model.plans().inference, model.state, model.queue(),
+               InferenceBatch{extents, row_addresses(batch.inputs, 0, input_addresses),
                               row_addresses(outputs, 0, output_addresses), indices, model.seed,
                               indices[0]});
       const RandomSource random = inference_state(model.state, model.seed, indices[0]).random;
       trainer.stepper.evaluator().score(
           losses, LossOperands{outputs, batch.targets, 0, indices, random, LossUse::evaluation},
           totals);
-      if (!batch.targets.empty()) inspect(outputs[0], loaded.buffer.batch().targets[0]);
+      if (!batch.targets.empty()) inspect(outputs[0], loaded.buffer.batch().targets);
     }
   });
   link.sum(totals.values(), first_error.get());
@@ -178,7 +189,7 @@ Metrics evaluate(TrainerState<D, T>& trainer, DataSource& data, const Evaluation
   }
   // The first counts the labels that are within the top k, and the second counts all labels.
   std::array<double, 2> counts{};
-  const auto count_top_k = [&](const RawTensor& predictions, const RawTensor& labels) {
+  const auto count_top_k = [&](const RawTensor& predictions, RawTensors labels) {
     if (options.top_k == 0) return;
     for_each_label<D, T>(loss.labels, predictions, labels, [&](const LabelledLogits<T>& one) {
       counts[0] += one.rank_of_label() < options.top_k ? 1 : 0;
@@ -194,10 +205,11 @@ Metrics evaluate(TrainerState<D, T>& trainer, DataSource& data, const Evaluation
 template <concepts::Device D, concepts::Scalar T>
 ConfusionMatrix count_confusions(TrainerState<D, T>& trainer, DataSource& data,
                                  const EvaluationLoss& loss, Index batch_size) {
-  const Index classes = loss.labels.class_slices(loss.labels.dim).length;
+  const Index classes = loss.labels.class_slices(loss.labels.output, loss.labels.dim).length;
+  if (classes == dynamic) fail("confusion_matrix needs a static number of classes");
   // The counts are doubles because that is what a link can add up.
   std::vector<double> counts(to_size(classes * classes));
-  const auto count_batch = [&](const RawTensor& predictions, const RawTensor& labels) {
+  const auto count_batch = [&](const RawTensor& predictions, RawTensors labels) {
     for_each_label<D, T>(loss.labels, predictions, labels, [&](const LabelledLogits<T>& one) {
       ++counts[to_size(one.label * classes + one.prediction())];
     });

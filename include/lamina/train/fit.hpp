@@ -141,7 +141,7 @@ class Fit {
     run_callbacks(Hook::fit_begin);
     sync_stop_flags();
     while (!stop_flags.stopping && progress.epoch < progress.epochs) {
-      if (setup.options.shuffle) shuffle(order_, trainer.model().seed, trainer.total_epochs);
+      order_samples();
       while (!stop_flags.stopping && progress.batch < progress.batches) {
         if (setup.serve_batches != nullptr && trainer.link.size() > 1) {
           setup.serve_batches(*this);
@@ -168,6 +168,19 @@ class Fit {
     history.stopped = progress.epoch < progress.epochs;
     run_callbacks(Hook::fit_end);
     trainer.link.sum({}, callback_error.get());
+  }
+
+  // The order depends only on the seed and the epoch, so a run that resumes finds it again.
+  void order_samples() {
+    const FitOptions& options = setup.options;
+    const ReadContext key{.seed = trainer.model().seed, .epoch = trainer.total_epochs};
+    if (options.shuffle) shuffle(order_, key.seed, key.epoch);
+    if (!options.group_by_length) return;
+    FirstError first_error;
+    first_error.try_run([&] {
+      setup.data.group_by_length(order_, options.batch_size, options.shuffle ? &key : nullptr);
+    });
+    trainer.link.sum({}, first_error.get());
   }
 
   void end_epoch() {

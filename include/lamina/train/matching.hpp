@@ -168,10 +168,10 @@ LAMINA_LAZY void relabel(const Relabelling& relabelling, std::span<std::int64_t>
   }
 }
 
-// Returns the size of the only tensor among the fields, or 0 if there are several.
+// Returns the size of the only tensor among the fields, or 0 if there are several or it is dynamic.
 template <Field... F>
 constexpr Index size_if_single(List<F...> /*fields*/) {
-  return sizeof...(F) == 1 ? (ShapeOf<F>::size + ... + 0) : 0;
+  return sizeof...(F) == 1 && !has_dynamic_field<List<F...>> ? (ShapeOf<F>::size + ... + 0) : 0;
 }
 
 template <Field... F>
@@ -204,7 +204,7 @@ class Matching {
     if constexpr (input_size > 0 && HasColumns<Data>) inputs_.apply(sample.input.data());
     if constexpr (target_size > 0) targets_.apply(sample.target.data());
     if constexpr (holds_labels(Targets{})) {
-      if (labels_.changes_labels()) relabel(labels_, {sample.target.data(), to_size(target_size)});
+      if (labels_.changes_labels()) relabel(labels_, sample.target.span());
     }
   }
 
@@ -231,6 +231,16 @@ class Matched {
 
   const Data& dataset() const { return data_; }
   Index size() const { return static_cast<Index>(data_.size()); }
+  auto lengths(Index index) const
+    requires Ragged<Data>
+  {
+    return lengths_of_sample(data_, index);
+  }
+  PadValues pad_values() const
+    requires HasPadValues<Data>
+  {
+    return data_.pad_values();
+  }
   void read(const auto& sample) const { SourceReader::read(data_, sample, matching_); }
 
  private:

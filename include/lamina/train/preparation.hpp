@@ -16,6 +16,7 @@
 #include "lamina/model/standardized.hpp"
 #include "lamina/train/data_source.hpp"
 #include "lamina/train/moments.hpp"
+#include "lamina/train/step/batch_shapes.hpp"
 
 namespace lamina::inline LAMINA_ISA {
 namespace detail {
@@ -54,20 +55,23 @@ void add_inputs_of(const OpNode& node, const ModelCore<D, T>& model, const DataS
   graph.inference_outputs = {node.sources[0]};
   const Plan plan = make_plan(graph, PlanMode::inference);
   const ValueType& type = graph.type_of(node.sources[0]);
-  if (!plan.mixes_samples.empty() || type.rows != SymInt{0, type.rows.linear, 0}) {
+  if (!plan.mixes_samples.empty() || !type.rows.is_per_sample()) {
     fail("the input of Standardize \"", node.path, "\" cannot be measured sample by sample",
          plan.mixes_samples.empty() ? "" : ", because of ", plan.mixes_samples);
   }
   // If traced code gives the layer several rows for each sample, they are read as one.
-  const Index size = type.rows.linear * type.size.at(1);
+  const SymInt row_size = type.rows.per_sample() * type.size.per_sample();
   if (type.rows != SymInt::batch()) {
-    graph.nodes[node.sources[0] - graph.inputs.size()].type.size = size;
+    graph.nodes[node.sources[0] - graph.inputs.size()].type.size = row_size;
   }
   const SymInt run = standardized_run(node);
-  Index largest = size;
-  for (const ValueType& input : graph.inputs) largest = (std::max)(largest, input.size.at(1));
-  const Index batch_size = std::clamp((Index{1} << 20) / largest, Index{1}, Index{256});
+  Index largest = row_size.constant;
+  for (const RawTensor& input : data.layout.inputs) largest = (std::max)(largest, input.row_size);
+  // Samples that may differ in size are read one at a time, so that no padding is measured.
+  const Index batch_size =
+      data.is_ragged() ? 1 : std::clamp((Index{1} << 20) / largest, Index{1}, Index{256});
 
+  BatchShapes shapes;
   BatchBuffer<Cpu> buffer;
   std::vector<void*> input_addresses;
   std::vector<Index> indices;
@@ -77,12 +81,14 @@ void add_inputs_of(const OpNode& node, const ModelCore<D, T>& model, const DataS
     indices.resize(to_size(count));
     std::iota(indices.begin(), indices.end(), first);
     const RawBatch batch = data.read(indices, ReadContext{.seed = model.seed}, buffer);
-    values.resize(to_size(count * size));
+    const InputExtents extents = shapes.extents_of(graph, batch.inputs, count);
+    const BatchSizes sizes{graph, extents};
+    values.resize(to_size(count * row_size.at(sizes)));
     const std::array<void*, 1> outputs{values.data()};
     infer<Cpu>(graph, plan, model.state, Queue<D>::current(),
-               InferenceBatch{count, row_addresses(batch.inputs, 0, input_addresses), outputs,
+               InferenceBatch{extents, row_addresses(batch.inputs, 0, input_addresses), outputs,
                               indices, model.seed, first});
-    moments.add<T>(values, to_size(run.at(count)));
+    moments.add<T>(values, to_size(run.at(sizes)));
   }
 }
 

@@ -24,6 +24,9 @@ struct FitOptions {
   bool drop_last = false;
   /// This has the same meaning as in `StepOptions`.
   Index micro_batches = 1;
+  /// Whether each batch gets samples of similar length, so that it needs little padding. It changes
+  /// nothing for a data set with static shapes.
+  bool group_by_length = false;
 };
 
 /// The settings of `Trainer::step`.
@@ -35,7 +38,8 @@ struct StepOptions {
 
 /// The settings of `Trainer::evaluate` and of a `Validation`.
 struct EvaluateOptions {
-  /// This affects only speed and memory.
+  /// This affects only speed and memory, unless the model's results depend on how far a sample is
+  /// padded.
   Index batch_size = 256;
   /// If this is positive, `top_k_accuracy` is measured too.
   Index top_k = 0;

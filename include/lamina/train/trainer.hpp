@@ -12,6 +12,7 @@
 #include <span>
 #include <tuple>
 #include <type_traits>
+#include <utility>
 
 #include "lamina/train/callbacks/callback_slot.hpp"
 #include "lamina/train/checkpoint/checkpointer.hpp"
@@ -53,7 +54,7 @@ class Trainer : public detail::OptimizerControls<O, typename M::Device, typename
   // These are the targets of a data set as the loss gets them, which is not at all if it takes
   // none.
   template <concepts::Dataset Data>
-  using TargetsOf =
+  using TargetViews =
       std::conditional_t<detail::reads_targets<M, L>(),
                          typename detail::BatcherFor<Data, T>::TargetViews, std::tuple<>>;
   // Passing this to `require_met` causes the compile error if a data set does not suit the model or
@@ -61,7 +62,7 @@ class Trainer : public detail::OptimizerControls<O, typename M::Device, typename
   template <concepts::Dataset Data>
   using DataCheck =
       decltype(detail::check_batch<M, L, typename detail::BatcherFor<Data, T>::InputViews,
-                                   TargetsOf<Data>>());
+                                   TargetViews<Data>>());
 
   static constexpr bool is_distributed = !std::same_as<P, SingleProcess>;
 
@@ -80,9 +81,9 @@ class Trainer : public detail::OptimizerControls<O, typename M::Device, typename
 
   /// Makes one update from one batch, or from this rank's shard of it. The result converts to the
   /// mean loss before the update, and the model keeps the mean gradients. An empty batch updates
-  /// nothing and gives NaN. Throws if `x` and `y` differ in length, a target is bad, or the loss or
-  /// a gradient is not finite. A GPU finds the last two kinds of error later, so they are thrown
-  /// when the result is read or the model is next used.
+  /// nothing and gives NaN. Throws if `x` and `y` differ in length, a dynamic extent does not fit,
+  /// a target is bad, or the loss or a gradient is not finite. A GPU finds the last two kinds of
+  /// error later, so they are thrown when the result is read or the model is next used.
   template <concepts::Tensors X, concepts::Tensors Y>
   detail::StepResult<T> step(const X& x, const Y& y, const StepOptions& options = {}) {
     static_assert(!detail::Serves<Link> || sizeof(X) == 0,
@@ -91,7 +92,8 @@ class Trainer : public detail::OptimizerControls<O, typename M::Device, typename
                   detail::require_met(detail::check_batch<M, L, X, Y>())) {
       const auto inputs = detail::raw_tensors(x);
       const auto targets = detail::raw_tensors(y);
-      return state_.step(detail::RawBatch{inputs, targets}, bind_losses<Y>(), options);
+      return state_.step(detail::RawBatch{inputs, targets}, bind_losses<Y>(/*masked=*/false),
+                         options);
     } else {
       return {};
     }
@@ -116,7 +118,7 @@ class Trainer : public detail::OptimizerControls<O, typename M::Device, typename
       constexpr Saved without_checkpoint = is_distributed ? Saved::settings : Saved::nothing;
       constexpr Saved saved = checkpoints > 0 ? Saved::state : without_checkpoint;
       detail::DatasetSource<Data, T> source{data, detail::reads_targets<M, L>()};
-      Setup setup{source, bind_losses<TargetsOf<Data>>(), options};
+      Setup setup{source, bind_losses_to(source), options};
       setup.fields = detail::part_fields<O, saved>(losses_.loss());
       if constexpr (is_distributed) setup.compare_ranks = &detail::compare_runs<D, T>;
       if constexpr (detail::Serves<Link>) setup.serve_batches = &detail::serve_batches<Link, D, T>;
@@ -137,7 +139,7 @@ class Trainer : public detail::OptimizerControls<O, typename M::Device, typename
   Metrics evaluate(const Data& data, const EvaluateOptions& options = {}) {
     if constexpr (!detail::has_invalid_network<M> && detail::require_met(DataCheck<Data>{})) {
       detail::DatasetSource<Data, T> source{data, needs_targets(options)};
-      return detail::evaluate(state_, source, evaluation_loss<Data>(), options);
+      return detail::evaluate(state_, source, evaluation_loss(source), options);
     } else {
       return {};
     }
@@ -151,7 +153,7 @@ class Trainer : public detail::OptimizerControls<O, typename M::Device, typename
     if constexpr (!detail::has_invalid_network<M> && detail::Classifies<M, Data> &&
                   detail::require_met(DataCheck<Data>{})) {
       detail::DatasetSource<Data, T> source{data};
-      return detail::count_confusions(state_, source, evaluation_loss<Data>(), options.batch_size);
+      return detail::count_confusions(state_, source, evaluation_loss(source), options.batch_size);
     } else {
       return {};
     }
@@ -163,14 +165,30 @@ class Trainer : public detail::OptimizerControls<O, typename M::Device, typename
   }
 
   template <concepts::Tensors Y>
-  detail::BoundLosses bind_losses() {
-    return losses_.bind(detail::FieldsIn<typename M::Output>{}, detail::SamplesOf<Y>{});
+  detail::BoundLosses bind_losses(bool masked) {
+    using Outputs = detail::FieldsIn<typename M::Output>;
+    detail::BoundLosses bound = losses_.bind(Outputs{}, detail::SamplesOf<Y>{}, masked);
+    bound.is_dynamic =
+        detail::has_dynamic_field<Outputs> || detail::has_dynamic_field<detail::SamplesOf<Y>>;
+    return bound;
+  }
+
+  // Binds the losses to a data set's targets, and tells the data set how they want those padded.
+  template <concepts::Dataset Data>
+  detail::BoundLosses bind_losses_to([[maybe_unused]] detail::DatasetSource<Data, T>& source) {
+    if constexpr (detail::Ragged<Data>) {
+      detail::LossPadding padding;
+      losses_.describe_padding(detail::FieldsIn<typename M::Output>{},
+                               detail::SamplesOf<TargetViews<Data>>{}, padding);
+      source.follow(padding);
+    }
+    return bind_losses<TargetViews<Data>>(detail::Ragged<Data>);
   }
 
   template <concepts::Dataset Data>
-  detail::EvaluationLoss evaluation_loss() {
+  detail::EvaluationLoss evaluation_loss(detail::DatasetSource<Data, T>& source) {
     detail::EvaluationLoss loss;
-    loss.losses = bind_losses<TargetsOf<Data>>();
+    loss.losses = bind_losses_to(source);
     if constexpr (detail::Classifies<M, Data>) {
       loss.labels = detail::label_layout<typename M::Output, typename Data::Target>(losses_.loss());
     }
@@ -200,9 +218,10 @@ class Trainer : public detail::OptimizerControls<O, typename M::Device, typename
     } else if constexpr (detail::Validates<Extra>) {
       using Data = std::remove_cvref_t<decltype(extra.data)>;
       if constexpr (detail::require_met(DataCheck<Data>{})) {
-        setup.validation_data = std::make_unique<detail::DatasetSource<Data, T>>(
+        auto source = std::make_unique<detail::DatasetSource<Data, T>>(
             extra.data, needs_targets(extra.options));
-        setup.validation_loss = evaluation_loss<Data>();
+        setup.validation_loss = evaluation_loss(*source);
+        setup.validation_data = std::move(source);
         setup.validation_options = &extra.options;
         setup.validate = &detail::Fit<D, T>::validate;
       }

@@ -116,6 +116,12 @@ class Augmented : public bases::DatasetWrapper<Data> {
 
   Index size() const { return static_cast<Index>(data_->size()); }
 
+  auto lengths(Index index) const
+    requires Ragged<Data>
+  {
+    return lengths_of_sample(*data_, index);
+  }
+
   void read(const auto& sample) const { read_adjusted(sample, NoAdjustment{}); }
 
  private:

@@ -37,7 +37,9 @@ constexpr bool is_supported_target() {
 // Checks at compile time that a geometric transform can handle this input and these targets.
 template <class In, Field... Targets>
 constexpr auto check_geometric(List<Targets...> /*targets*/) {
-  if constexpr (ImageInput<In>) {
+  if constexpr (is_unmet<decltype(check_static<In, Targets...>())>) {
+    return check_static<In, Targets...>();
+  } else if constexpr (ImageInput<In>) {
     constexpr bool supported = (is_supported_target<ShapeOf<In>, ShapeOf<Targets>>() && ...);
     return LAMINA_NEEDS(supported,
                         "a transform that moves pixels needs a target that is an image to end in "

@@ -53,7 +53,8 @@ struct Normalize {
 
   template <class In, class Target>
   static constexpr auto requirements() {
-    return LAMINA_NEEDS(detail::RealInput<In>, "Normalize needs one input, of float or double");
+    return detail::check_static<In>() &&
+           LAMINA_NEEDS(detail::RealInput<In>, "Normalize needs one input, of float or double");
   }
 
   template <detail::RealInput In>

@@ -12,6 +12,7 @@
 #include <vector>
 
 #include "lamina/core/input.hpp"
+#include "lamina/core/requirement.hpp"
 
 namespace lamina::inline LAMINA_ISA {
 
@@ -65,11 +66,24 @@ struct ImageSize {
   static constexpr Index channels = S::size / area;
 };
 
-// Holds if a model's or a data set's input is a single tensor of floating-point numbers.
+// Holds if a model's or a data set's input is a single tensor of floating-point numbers, with a
+// static shape.
 template <class In>
-concept RealInput = Field<In> && std::floating_point<typename Typed<In>::Element>;
+concept RealInput =
+    Field<In> && std::floating_point<typename Typed<In>::Element> && !ShapeOf<In>::is_dynamic;
 template <class In>
 concept ImageInput = RealInput<In> && ShapeOf<In>::rank == 3;
+
+// Checks that the input of a built-in transform, and each target that it changes, has a static
+// shape.
+template <class In, Field... Targets>
+constexpr auto check_static() {
+  constexpr bool is_ragged =
+      has_dynamic_field<typename Parts<In>::Fields> || has_dynamic_field<List<Targets...>>;
+  return LAMINA_NEEDS(!is_ragged,
+                      "the built-in transforms need samples with static shapes; a transform of "
+                      "your own may take dynamic ones");
+}
 
 // `InputIn` is the `Of<Element, Shape>` that describes the input in a transform's context.
 template <class Context, class X = decltype(std::declval<Context>().input())>

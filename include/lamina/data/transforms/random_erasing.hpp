@@ -56,9 +56,10 @@ struct RandomErasing {
 
   template <class In, class Target>
   static constexpr auto requirements() {
-    return LAMINA_NEEDS(
-        detail::ImageInput<In>,
-        "RandomErasing needs one input of float or double, with channels, height and width");
+    return detail::check_static<In>() &&
+           LAMINA_NEEDS(
+               detail::ImageInput<In>,
+               "RandomErasing needs one input of float or double, with channels, height and width");
   }
 
   template <detail::ImageInput In>

@@ -32,6 +32,7 @@ LAMINA_ONE_COPY inline Term cross_entropy_of_labels(Term logits, Term labels, st
   extents.erase(1);
   require_target_extents(labels, extents);
   labels = cast(labels, ElementType::i64);
+  labels.graph->ignored_label = ignored;
   const Term is_ignored = equal(labels, full_of_integer(*labels.graph, {}, labels.type(), ignored));
   const Term classes = check_range(where(is_ignored, 0, labels), logits.extent(1));
   const Term log_p = log_softmax(logits, 1);

@@ -117,6 +117,9 @@ class TermGraph {
   std::size_t origin = 0;
   // This is the id of the next stream of random numbers.
   std::uint32_t next_stream = 0;
+  // This is the label that the last cross-entropy ignores. A FunctionLoss's labels are padded with
+  // it.
+  std::int64_t ignored_label = -100;
 
  protected:
   LAMINA_LAZY LAMINA_ONE_COPY TermId append(const TermData& term) {

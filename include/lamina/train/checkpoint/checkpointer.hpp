@@ -72,6 +72,8 @@ class Checkpointer final : public CheckpointHooks<D, T> {
     if (file.empty()) return;
     try {
       on_rank_0(link, [&] {
+        // A checkpoint without this setting is from a release that never grouped samples.
+        record.notes.try_emplace("settings/group_by_length", "false");
         compare_settings(record.notes, settings_.notes, "settings/");
         take_fingerprints(fit, record);
         history_.merge_file_into(record);

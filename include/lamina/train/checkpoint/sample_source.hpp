@@ -62,10 +62,12 @@ LAMINA_LAZY SampleSource source_of(DataSource& data, const DataNames& names = {}
     if (!is_matched) data.match(names);
     is_matched = true;
     const RawBatch batch = data.read(std::span{&index, 1}, ReadContext{}, *buffer);
-    tensors.resize(batch.inputs.size() + batch.targets.size());
+    const RawTensors targets =
+        batch.targets.first(data.keeps_targets ? data.layout.targets.size() : 0);
+    tensors.resize(batch.inputs.size() + targets.size());
     std::size_t count = 0;
     for (const RawTensor& input : batch.inputs) convert_sample(input, false, tensors[count++]);
-    for (const RawTensor& target : batch.targets) convert_sample(target, true, tensors[count++]);
+    for (const RawTensor& target : targets) convert_sample(target, true, tensors[count++]);
   };
   if (SampleFile first; source.size > 0 && data.find_file(0, first)) {
     source.file = [&data](Index index) {

@@ -98,6 +98,7 @@ void describe_run(const RecordWriter& keep, Fit<D, T>& fit) {
   keep("batch_size", setup.options.batch_size);
   keep("shuffle", setup.options.shuffle);
   keep("drop_last", setup.options.drop_last);
+  keep("group_by_length", setup.options.group_by_length);
   keep("number of steps before this fit", fit.trainer.total_steps);
   keep("validation", setup.validation_data != nullptr);
   std::string schedules;

@@ -26,6 +26,7 @@ enum class LossUse : std::uint8_t {
 struct LossOperands {
   // There is one tensor for each of the model's outputs.
   RawTensors predictions;
+  // The masks of any padded targets follow the targets.
   RawTensors targets;
   // A micro-batch's targets start at this row.
   Index first_target = 0;
@@ -52,10 +53,14 @@ struct BoundLosses {
   const DeviceError* (*enqueue)(void* self, const LossOperands& operands, Score* result) = nullptr;
   // Returns the address of the memory that `enqueue` works in. It may be null.
   const void* (*memory)(const void* self) = nullptr;
+  // Makes room in that memory for operands of these shapes. It is null if `memory` is.
+  void (*reserve)(void* self, const LossOperands& operands) = nullptr;
   // Multiplies a gradient by a factor. It is null unless there are several losses.
   void (*scale)(const RawTensor& gradient, double factor) = nullptr;
   // This is true if a batch's loss is the sum of the losses of its parts.
   bool per_sample = true;
+  // This is true if a prediction or a target has a dynamic extent.
+  bool is_dynamic = false;
   // This has a bit for each output that gets no gradient. If any is set, `replan` returns the plans
   // of a model whose backward pass leaves those outputs out.
   std::uint64_t ignored_outputs = 0;

@@ -48,18 +48,18 @@ class CudaGraphStepper : public WholeBatchStepper<D, T> {
   StepFuture train(const StepInput& input) override {
     const typename Time::Lock lock;
     optimizer_.discount_updates(queue_->take_skipped_updates());
+    this->choose_plans(input.losses);
     if (std::exchange(awaits_outcome_, false) || needs_exact_count()) wait_and_recount();
     if (!can_capture(input)) {
       wait_and_recount();
       return Base::train(input);
     }
-    this->choose_plans(input.losses);
     model().state.pending_steps.attach(queue_);
     send_rules(queue_->open());
     try {
       copy_to_fixed_address(input.batch);
       graphs_.run([&]() -> const GraphKey& { return current_key(input.losses); },
-                  [&] { enqueue(input.losses); });
+                  [&] { reserve(input.losses); }, [&] { enqueue(input.losses); });
     } catch (...) {
       // A buffer that failed to grow is gone, and could come back smaller at the same address.
       graphs_.clear();
@@ -76,9 +76,12 @@ class CudaGraphStepper : public WholeBatchStepper<D, T> {
                                  const RuleDestination<D, T>* to) const = 0;
 
  private:
-  // Holds all that a graph depends on. A graph whose memory has moved is never matched again.
+  // Holds all that a graph depends on. A graph whose memory has moved is never matched again. The
+  // places of the buffers within that memory may change, since a graph keeps none between steps.
   struct GraphKey {
     Index samples = 0;
+    // These are the extents of a sample's inputs, targets and masks.
+    std::vector<Index> extents{};
     std::uint64_t seed = 0;
     std::shared_ptr<const PlanSet> plans{};
     // One of these two differs for each type of targets, such as labels and probabilities.
@@ -146,6 +149,12 @@ class CudaGraphStepper : public WholeBatchStepper<D, T> {
   const GraphKey& current_key(const BoundLosses& losses) {
     ModelCore<D, T>& core = model();
     key_.samples = batch_.batch().rows();
+    key_.extents.clear();
+    for (const RawTensors tensors : {batch_.batch().inputs, batch_.batch().targets}) {
+      for (const RawTensor& tensor : tensors) {
+        for (const Index extent : tensor.shape()) key_.extents.push_back(extent);
+      }
+    }
     key_.seed = core.seed.value;
     key_.plans = this->plans_;
     key_.enqueue_loss = losses.enqueue;
@@ -159,6 +168,15 @@ class CudaGraphStepper : public WholeBatchStepper<D, T> {
                    core.state.gradients.data(),
                    losses.memory != nullptr ? losses.memory(losses.self) : nullptr};
     return key_;
+  }
+
+  // Lays out the memory of the step, so that `enqueue` then allocates nothing.
+  void reserve(const BoundLosses& losses) {
+    const RawBatch& batch = batch_.batch();
+    pass_.executor.prepare(this->plans_->training, this->size_outputs(batch.inputs, batch.rows()),
+                           model().queue());
+    if (losses.reserve != nullptr)
+      losses.reserve(losses.self, LossOperands{this->outputs_, batch.targets});
   }
 
   // Queues the whole step. This is the work that a graph captures.

@@ -118,7 +118,7 @@ template <class Outputs, class Targets>
 constexpr int class_axis_between(Outputs /*outputs*/, Targets /*targets*/) {
   return 0;
 }
-template <concepts::StaticShape Logits, concepts::StaticShape Labels>
+template <concepts::Shape Logits, concepts::Shape Labels>
   requires(Logits::rank == Labels::rank + 1)
 constexpr int class_axis_between(List<Logits> /*outputs*/,
                                  List<Of<std::int64_t, Labels>> /*targets*/) {
@@ -126,7 +126,7 @@ constexpr int class_axis_between(List<Logits> /*outputs*/,
   for (std::size_t axis = 0; axis < Logits::extents.size(); ++axis) {
     bool fits = Logits::extents[axis] > 1;
     for (std::size_t i = 0; i != Labels::extents.size(); ++i) {
-      fits = fits && Labels::extents[i] == Logits::extents[i < axis ? i : i + 1];
+      fits = fits && may_agree(Labels::extents[i], Logits::extents[i < axis ? i : i + 1]);
     }
     if (fits && found > 0) return 0;
     if (fits) found = static_cast<int>(axis) + 1;
@@ -143,15 +143,32 @@ class LossSet<FunctionLoss<F>, D, T> {
   std::span<const double> factors() const { return factors_; }
 
   // The first call for each type of targets traces the function.
-  template <class... Output, class... Target>
-  BoundLosses bind(List<Output...> outputs, List<Target...> targets) {
-    static constexpr std::array inputs{value_type<Output, T>..., value_type<Target, T>...};
-    return traces_.bind(LossFunction{&loss_.function, &call<List<Output...>, List<Target...>>,
-                                     inputs, sizeof...(Output),
-                                     class_axis_between(outputs, targets)});
+  template <class Outputs, class Targets>
+  BoundLosses bind(Outputs outputs, Targets targets, bool masked) {
+    return trace_for(outputs, targets, masked).bound();
+  }
+
+  template <class Outputs, class Targets>
+  void describe_padding(Outputs outputs, Targets targets, LossPadding& padding) {
+    const LossPadding& own = trace_for(outputs, targets, /*masked=*/true).padding();
+    padding.targets.insert(padding.targets.end(), own.targets.begin(), own.targets.end());
+    if (own.refusal != nullptr) padding.refusal = own.refusal;
   }
 
  private:
+  template <class... Output, class... Target>
+  const TracedLoss<D, T>& trace_for(List<Output...> outputs, List<Target...> targets, bool masked) {
+    static constexpr std::array inputs{value_type<Output, T>..., value_type<Target, T>...};
+    LossFunction function{&loss_.function, &call<List<Output...>, List<Target...>>, inputs,
+                          sizeof...(Output), class_axis_between(outputs, targets)};
+    if constexpr (has_dynamic_field<List<Output..., Target...>>) {
+      function.size_inputs = &trace::size_loss_inputs<>;
+      function.mask_padding = &trace::mask_padding<>;
+      function.masked = masked;
+    }
+    return traces_.find(function);
+  }
+
   template <class Outputs, class Targets>
   static trace::Handle call(const void* function, const trace::Handle* inputs) {
     [[maybe_unused]] const auto result =

@@ -2,24 +2,11 @@
 #pragma once
 
 #include <cstddef>
-#include <vector>
 
 #include "lamina/core/platform/denormals.hpp"
-#include "lamina/core/vectors.hpp"
-#include "lamina/plan/op_graph.hpp"
 #include "lamina/train/step/bound_losses.hpp"
 
 namespace lamina::inline LAMINA_ISA::detail {
-
-// Returns the row size and the element type of each of a network's outputs.
-LAMINA_LAZY std::vector<RawTensor> output_layout(const OpGraph& graph) {
-  auto layout = vector_of<RawTensor>(graph.outputs.size());
-  for (std::size_t i = 0; i < layout.size(); ++i) {
-    layout[i].row_size = graph.type_of(graph.outputs[i]).size.constant;
-    layout[i].type = graph.type_of(graph.outputs[i]).type;
-  }
-  return layout;
-}
 
 // Calls the losses, and owns the memory that they write their gradients to.
 template <concepts::Device D>

@@ -17,6 +17,7 @@
 #include "lamina/model/concept.hpp"
 #include "lamina/network/lowering/signature.hpp"
 #include "lamina/train/step/bound_losses.hpp"
+#include "lamina/train/step/loss_padding.hpp"
 
 namespace lamina::inline LAMINA_ISA::detail {
 
@@ -48,12 +49,19 @@ class LossSet {
   // Returns the multiplier of each output's mean loss in the objective.
   std::span<const double> factors() const { return factors_; }
 
+  // `masked` says that the targets with a dynamic extent come with masks.
   template <class Output, class Target>
-  BoundLosses bind(List<Output> /*outputs*/, List<Target> /*targets*/) {
+  BoundLosses bind(List<Output> /*outputs*/, List<Target> /*targets*/, bool /*masked*/) {
     BoundLosses bound{this, &score<Output, Target>};
     if constexpr (Asynchronous<D> && ScoredOnDevice<L>) bound.enqueue = &enqueue<Output, Target>;
     bound.per_sample = is_per_sample<L>;
     return bound;
+  }
+
+  // Appends the rule for padding each of the loss's targets.
+  template <class Output, class Target>
+  void describe_padding(List<Output> /*outputs*/, List<Target> /*targets*/, LossPadding& padding) {
+    padding.targets.push_back(padding_for<Target>(loss_));
   }
 
  private:
@@ -81,12 +89,14 @@ class LossSet {
   static LossContext<D, T, Output, Target> context(const LossOperands& operands) {
     using Element = const typename Target::Element;
     const Index samples = operands.predictions[0].rows;
-    Element* targets =
-        operands.targets[0].as<Element>() + operands.first_target * Target::Shape::size;
+    const Index first = operands.first_target;
+    const RawTensor& target = operands.targets[0];
+    const RawTensor& mask = operands.targets[target.mask];
     return LossContext<D, T, Output, Target>{
-        View<Batched<Output>, D, const T>{operands.predictions[0].as<const T>(), samples},
-        View<Batched<typename Target::Shape>, D, Element>{targets, samples},
-        View<Batched<Output>, D, T>{operands.gradients[0].as<T>(), samples}, operands.indices};
+        view_rows<Output, D, const T>(operands.predictions[0], 0, samples),
+        view_rows<typename Target::Shape, D, Element>(target, first, samples),
+        view_rows<Output, D, T>(operands.gradients[0], 0, samples), operands.indices,
+        target.mask != 0 ? mask.as<const T>() + first * mask.row_size : nullptr};
   }
 
   Scorer<L, D, T> scorer_;
@@ -139,11 +149,12 @@ class LossSet<Losses<L...>, D, T> {
   std::span<const double> factors() const { return factors_; }
 
   template <class Outputs, class Targets>
-  BoundLosses bind(Outputs /*outputs*/, Targets /*targets*/) {
+  BoundLosses bind(Outputs /*outputs*/, Targets /*targets*/, bool masked) {
     BoundLosses all{
         .self = this, .score = &score<Outputs, Targets>, .scale = &scale_gradient<D, T>};
     std::size_t output = 0;
-    for (const BoundLosses& one : bind_each<Targets>(Outputs{}, std::index_sequence_for<L...>{})) {
+    for (const BoundLosses& one :
+         bind_each<Targets>(Outputs{}, std::index_sequence_for<L...>{}, masked)) {
       all.per_sample = all.per_sample && one.per_sample;
       all.ignored_outputs |= one.ignored_outputs << output++;
       if (one.replan != nullptr) all.replan = one.replan;
@@ -151,21 +162,37 @@ class LossSet<Losses<L...>, D, T> {
     return all;
   }
 
+  template <class Outputs, class Targets>
+  void describe_padding(Outputs outputs, Targets /*targets*/, LossPadding& padding) {
+    describe_each<Targets>(outputs, std::index_sequence_for<L...>{}, padding);
+  }
+
  private:
   static_assert(sizeof...(L) <= 64, "Losses takes 64 losses at most");
 
   template <class Targets, class... Output, std::size_t... N>
   std::array<BoundLosses, sizeof...(L)> bind_each(List<Output...> /*outputs*/,
-                                                  std::index_sequence<N...> /*losses*/) {
+                                                  std::index_sequence<N...> /*losses*/,
+                                                  bool masked) {
     using Given = TargetsByLoss<Losses<L...>, List<Output...>, Targets>;
-    return std::array{std::get<N>(each_).bind(List<Output>{}, Given::template of<N>())...};
+    return std::array{std::get<N>(each_).bind(List<Output>{}, Given::template of<N>(), masked)...};
+  }
+
+  // A target whose loss takes none keeps the default rule.
+  template <class Targets, class... Output, std::size_t... N>
+  void describe_each(List<Output...> /*outputs*/, std::index_sequence<N...> /*losses*/,
+                     LossPadding& padding) {
+    using Given = TargetsByLoss<Losses<L...>, List<Output...>, Targets>;
+    ((padding.targets.resize(Given::position(N)),
+      std::get<N>(each_).describe_padding(List<Output>{}, Given::template of<N>(), padding)),
+     ...);
   }
 
   template <class Outputs, class Targets>
   static void score(void* self, const LossOperands& operands, LossTotals& totals) {
     using Given = TargetsByLoss<Losses<L...>, Outputs, Targets>;
     const auto each = static_cast<LossSet*>(self)->template bind_each<Targets>(
-        Outputs{}, std::index_sequence_for<L...>{});
+        Outputs{}, std::index_sequence_for<L...>{}, operands.targets.size() > Targets::size);
     for (std::size_t i = 0; i < each.size(); ++i) {
       LossOperands own = operands;
       own.position = i;
@@ -207,7 +234,7 @@ struct LossCheck {
       return with_error_types<List<L>, List<Output...>>(needs_loss_for_each_output());
     } else if constexpr (sizeof...(Target) != 1) {
       return with_error_types<List<Output...>, List<Target...>>(needs_target_for_each_output());
-    } else if constexpr (!(concepts::StaticShape<Output> && ...)) {
+    } else if constexpr (!(concepts::Shape<Output> && ...)) {
       return with_error_types<L, Output...>(
           LAMINA_NEEDS(false, "only a FunctionLoss takes an output of integers or booleans"));
     } else {

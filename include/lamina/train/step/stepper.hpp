@@ -15,6 +15,7 @@
 #include <vector>
 
 #include "lamina/distributed/policy.hpp"
+#include "lamina/train/step/batch_shapes.hpp"
 #include "lamina/train/step/batch_shard.hpp"
 #include "lamina/train/step/loss_evaluator.hpp"
 #include "lamina/train/step/optimizer_runner.hpp"
@@ -48,7 +49,20 @@ class Stepper {
   // parameters, the buffers and the optimiser's state are unchanged.
   virtual StepFuture train(const StepInput& input);
 
-  // Updates the parameters from the model's gradients and from `totals()`.
+  // Sets `plans_` to the model's plans, or to ones that skip the outputs which the loss ignores.
+  // The model keeps its own, since another trainer's loss may need those outputs.
+  void choose_plans(const BoundLosses& losses) {
+    const ModelCore<D, T>& core = model();
+    const OpGraph& graph = core.graph();
+    if (models_plans_ == core.shared_plans() && ignored_outputs_ == losses.ignored_outputs) return;
+    plans_ = losses.ignored_outputs == 0 ? core.shared_plans()
+                                         : losses.replan(graph, losses.ignored_outputs);
+    models_plans_ = core.shared_plans();
+    ignored_outputs_ = losses.ignored_outputs;
+  }
+
+  // Updates the parameters from the model's gradients and from `totals()`. It follows
+  // `choose_plans`.
   void update();
 
   // Waits for all the steps so far, and throws if one failed.
@@ -71,16 +85,13 @@ class Stepper {
     return shard.micro_batches > 1 || link_.size() > 1;
   }
 
-  // Sets `plans_` to the model's plans, or to ones that skip the outputs which the loss ignores.
-  // The model keeps its own, since another trainer's loss may need those outputs.
-  void choose_plans(const BoundLosses& losses) {
-    const ModelCore<D, T>& core = model();
-    const OpGraph& graph = core.graph();
-    if (models_plans_ == core.shared_plans() && ignored_outputs_ == losses.ignored_outputs) return;
-    plans_ = losses.ignored_outputs == 0 ? core.shared_plans()
-                                         : losses.replan(graph, losses.ignored_outputs);
-    models_plans_ = core.shared_plans();
-    ignored_outputs_ = losses.ignored_outputs;
+  // Gives `outputs_` the layout of the model's outputs for some rows of these inputs, and returns
+  // the inputs' extents. Throws if those do not suit the model.
+  InputExtents size_outputs(RawTensors inputs, Index rows) {
+    const OpGraph& graph = plans_->graph;
+    const InputExtents extents = shapes_.extents_of(graph, inputs, rows);
+    outputs_ = shapes_.layout_of(graph, graph.outputs, extents);
+    return extents;
   }
 
   // Returns the source of the last forward pass's random numbers, from this sample of the batch on.
@@ -95,11 +106,11 @@ class Stepper {
     ModelCore<D, T>& core = model();
     const Plan& plan = plans_->training;
     pass_.shard = context;
-    core.forward(pass_, plan, rows.size(), row_addresses(inputs, rows.begin, input_addresses_),
+    core.forward(pass_, plan, size_outputs(inputs, rows.size()),
+                 row_addresses(inputs, rows.begin, input_addresses_),
                  /*check_errors=*/false);
     for (std::size_t i = 0; i < outputs_.size(); ++i) {
       outputs_[i].data = static_cast<std::byte*>(pass_.executor.address(plan.outputs[i]));
-      outputs_[i].rows = rows.size();
     }
   }
 
@@ -139,7 +150,7 @@ class Stepper {
   LossEvaluator<D> evaluator_;
   std::shared_ptr<const PlanSet> plans_;
   PassCore<D> pass_;
-  std::vector<RawTensor> outputs_;
+  std::span<RawTensor> outputs_;
   LossTotals totals_;
   // This is a copy of the model's buffers from the start of the step.
   Storage<D> buffers_before_;
@@ -152,6 +163,7 @@ class Stepper {
     batch_weights_.clear();
     FirstError first_error{input.error};
     first_error.try_run([&] {
+      size_outputs(input.batch.inputs, input.batch.rows());
       const RawTensors zeros = zeros_.arrange(input.batch.rows(), outputs_);
       zeros_.zero();
       evaluator_.score(input.losses,
@@ -165,6 +177,7 @@ class Stepper {
   std::shared_ptr<const PlanSet> models_plans_;
   std::uint64_t ignored_outputs_ = 0;
   // These are members so that a step allocates nothing.
+  BatchShapes shapes_;
   std::vector<void*> input_addresses_;
   LossTotals micro_batch_totals_;
   LossTotals batch_weights_;
@@ -176,7 +189,6 @@ Stepper<D, T>::Stepper(OptimizerRunner<D, T>& optimizer, Link<D>& link,
                        std::span<const double> loss_factors)
     : optimizer_(optimizer),
       link_(link),
-      outputs_(output_layout(optimizer.model().graph())),
       totals_(loss_factors),
       micro_batch_totals_(loss_factors),
       batch_weights_(loss_factors) {}

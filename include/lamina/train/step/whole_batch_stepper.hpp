@@ -6,6 +6,7 @@
 #pragma once
 
 #include <cstddef>
+#include <vector>
 
 #include "lamina/train/step/stepper.hpp"
 
@@ -32,6 +33,61 @@ class WholeBatchStepper : public Stepper<D, T> {
     }
   }
 
+  // Throws on some ranks unless all those that have samples have the same extents. A rank with none
+  // takes the others'. Every rank must call it, with as many tensors.
+  void agree_on_extents(bool has_samples) {
+    extents_.assign(1, has_samples ? 1 : 0);
+    for (const RawTensor& tensor : layout_) {
+      for (const Index extent : tensor.extents) {
+        push_back(extents_, has_samples ? static_cast<double>(extent) : 0.0);
+      }
+    }
+    this->link_.sum(extents_, {});
+    const double ranks = extents_[0];
+    const double* sum = extents_.data() + 1;
+    for (RawTensor& tensor : layout_) {
+      auto means = tensor.extents;
+      for (Index& mean : means) {
+        if (has_samples && *sum != static_cast<double>(mean) * ranks) {
+          fail(
+              "a loss that mixes samples needs outputs and targets of the same shape on every "
+              "rank, ",
+              "but rank ", this->link_.rank(), " has samples of ", tensor.shape(),
+              ". Pad each shard to the longest sample of the whole batch");
+        }
+        mean = ranks > 0 ? static_cast<Index>(*sum / ranks) : 0;
+        ++sum;
+      }
+      tensor.set_shape({means.data(), tensor.rank});
+    }
+  }
+
+  // Makes room for the outputs and the targets of all micro-batches and ranks.
+  void arrange_whole_batch(const StepInput& input, FirstError& first_error) {
+    const RawBatch& batch = input.batch;
+    first_error.try_run([&] {
+      this->size_outputs(batch.inputs, batch.rows());
+      layout_.clear();
+      for (const RawTensor& output : this->outputs_) push_back(layout_, output);
+      for (const RawTensor& target : batch.targets) push_back(layout_, target);
+    });
+    // In `Trainer::step` the user has cut the batch, and may have padded each shard by itself.
+    if (input.losses.is_dynamic && input.shard.ranks < this->link_.size()) {
+      first_error.share(this->link_);
+      first_error.try_run([&] { agree_on_extents(batch.rows() > 0); });
+    }
+    first_error.try_run([&] {
+      const RawTensors all{layout_};
+      const std::size_t outputs = this->outputs_.size();
+      whole_batch_.arrange(input.shard.whole_size,
+                           RawBatch{all.first(outputs), all.subspan(outputs)});
+      whole_batch_.zero();
+    });
+  }
+
+  // These are members so that a step allocates nothing.
+  std::vector<RawTensor> layout_;
+  std::vector<double> extents_;
   // The `inputs` of this batch are the loss's inputs, which are the model's outputs.
   BatchBuffer<D> whole_batch_;
 };
@@ -49,10 +105,7 @@ void WholeBatchStepper<D, T>::accumulate_gradients(const StepInput& input,
   // a second time before its backward pass, starting from the same buffers.
   const bool runs_twice = shard.micro_batches > 1;
 
-  first_error.try_run([&] {
-    whole_batch_.arrange(shard.whole_size, RawBatch{this->outputs_, input.batch.targets});
-    whole_batch_.zero();
-  });
+  arrange_whole_batch(input, first_error);
   shard.for_each_micro_batch([&](const MicroBatch& micro_batch) {
     this->forward_micro_batch(input, micro_batch, !runs_twice, first_error);
     first_error.try_run([&] { store(micro_batch, input.batch.targets); });
