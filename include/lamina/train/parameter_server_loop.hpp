@@ -24,6 +24,7 @@ void serve_batches(Fit<D, T>& fit) {
   };
   const auto update = [&] {
     fit.apply_schedules();
+    stepper.choose_plans(fit.setup.losses);
     stepper.update();
   };
   const auto record = [&](Index number) {

@@ -66,6 +66,10 @@ class OptimizerRunner {
   // This overload uses each group's settings as they are.
   double schedule();
 
+  // Makes updates skip the parameters that get no gradient from these plans, as PyTorch does. They
+  // must be made from the model's present graph, and be given again after that has changed.
+  void follow(const std::shared_ptr<const PlanSet>& plans) { trained_plans_ = plans; }
+
   // Divides the model's gradients by `divisor`, clips them and updates the parameters. If `divisor`
   // is 0 there is no update. Throws, and changes nothing, if a gradient is not finite.
   void update(double divisor);
@@ -75,7 +79,8 @@ class OptimizerRunner {
   // The functions from here to `discount_updates` are the parts of `update`, for the
   // `CudaGraphStepper`, which launches the kernels itself.
   const std::vector<UpdateGroup>& update_groups() {
-    return groups_.update_groups(model_->shared_plans(), updates_);
+    return groups_.update_groups(
+        trained_plans_ != nullptr ? trained_plans_ : model_->shared_plans(), updates_);
   }
   const GroupOptimizer<D, T>& optimizer_of(const UpdateGroup& group) const {
     return optimizer(group.settings);
@@ -122,6 +127,8 @@ class OptimizerRunner {
   // There is one of these for each of `patterns()`.
   std::vector<std::unique_ptr<GroupOptimizer<D, T>>> group_optimizers_;
   ParameterGroups groups_;
+  // If this is null, the gradients are those of the model's own plans.
+  std::shared_ptr<const PlanSet> trained_plans_;
   std::span<const std::string_view> state_names_;
   Storage<D> state_;
   Index updates_ = 0;

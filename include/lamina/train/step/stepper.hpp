@@ -57,6 +57,7 @@ class Stepper {
     if (models_plans_ == core.shared_plans() && ignored_outputs_ == losses.ignored_outputs) return;
     plans_ = losses.ignored_outputs == 0 ? core.shared_plans()
                                          : losses.replan(graph, losses.ignored_outputs);
+    optimizer_.follow(plans_);
     models_plans_ = core.shared_plans();
     ignored_outputs_ = losses.ignored_outputs;
   }
