@@ -39,6 +39,8 @@ void shapes(const Images& x, const Matrix& matrix) {
   expect<Batch<Shape<2, 5, 6>>>(interpolate<5, 6>(x, {.mode = nearest}));
   expect<Batch<Shape<2, 5>>>(interpolate<5>(flatten<2>(x), {.mode = Interpolation::linear}));
   expect<Batch<Shape<1, 2, 2, 2>>>(interpolate<2, 2, 2>(unsqueeze<1>(x), {.mode = trilinear}));
+  expect<Batch<Shape<2, 4, 6>>>(interpolate<ScaleFactor<3, 2>>(x, {.mode = bilinear}));
+  expect<Images>(interpolate_as(interpolate<ScaleFactor<2>>(x), x));
 }
 
 void parts(const Matrix& x, const Ids& ids) {

@@ -1,4 +1,9 @@
 // Convolutions whose height or width is dynamic, at random sizes, against plain loops.
+#include <algorithm>
+#include <array>
+#include <cstdint>
+#include <limits>
+
 #include "backend/convolution_trial.hpp"
 
 namespace dynamic_convolution_test {
@@ -116,15 +121,21 @@ TEST_CASE("A few windows of a dilated convolution read a long sequence in place"
 
 TEST_CASE("A dynamic divisor gives exact quotients", "[backend]") {
   Dice dice{5};
-  const auto number = [&] { return dice.below(Index{2} << dice.below(32)); };
-  constexpr Index edge = Index{1} << 31;
+  const auto number = [&] {
+    const Index bits = dice.below(Index{1} << 31) * (Index{1} << 31) + dice.below(Index{1} << 31);
+    return bits / (Index{1} << dice.below(62));
+  };
+  constexpr Index most = (std::numeric_limits<Index>::max)();
   for (int i = 0; i < 2000; ++i) {
     const Index value = 1 + number();
     const Divisor<dynamic> divisor{value};
     bool exact = true;
-    for (const Index index : {number(), value - 1, value, edge / value * value, edge - 1, edge}) {
+    const Index last = most / value * value;
+    for (const Index index : {number(), value - 1, value, last - 1, last, most}) {
+      const auto a = static_cast<std::uint64_t>(index) * 2;
       exact = exact && divisor.quotient(index) == index / value &&
-              divisor.remainder(index) == index % value;
+              divisor.remainder(index) == index % value &&
+              multiply_high_by_halves(a, ~a) == multiply_high(a, ~a);
     }
     CAPTURE(value);
     REQUIRE(exact);

@@ -10,6 +10,7 @@
 #include <cstdint>
 
 #include "lamina/core/platform/compiler.hpp"
+#include "lamina/core/platform/wide_product.hpp"
 #include "lamina/core/shape.hpp"
 
 namespace lamina::inline LAMINA_ISA::detail {
@@ -183,30 +184,33 @@ struct Divisor {
 template <>
 class Divisor<dynamic> {
  public:
+  // The factor is 2^(63 + shift) / value, rounded up, where 2^shift is the first power of two that
+  // reaches the value. Its error is then too small to change the quotient of any Index.
   constexpr explicit Divisor(Index value) : value_(value) {
-    if (value >= limit) return;
-    while (Index{1} << (shift_ - bits) < value) ++shift_;
-    factor_ = ((std::uint64_t{1} << shift_) - 1) / static_cast<std::uint64_t>(value) + 1;
+    const auto divisor = static_cast<std::uint64_t>(value);
+    constexpr std::uint64_t top = std::uint64_t{1} << 63U;
+    factor_ = top / divisor;
+    std::uint64_t rest = top % divisor;
+    for (; std::uint64_t{1} << shift_ < divisor; ++shift_) {
+      const bool carries = 2 * rest >= divisor;
+      factor_ = 2 * factor_ + (carries ? 1 : 0);
+      rest = 2 * rest - (carries ? divisor : 0);
+    }
+    if (rest > 0) ++factor_;
   }
 
   LAMINA_HOST_DEVICE constexpr Index value() const { return value_; }
   // The index must not be negative.
-  LAMINA_HOST_DEVICE constexpr Index quotient(Index index) const {
-    if (index >= limit) return index / value_;
-    return static_cast<Index>(static_cast<std::uint64_t>(index) * factor_ >> shift_);
+  LAMINA_HOST_DEVICE Index quotient(Index index) const {
+    return static_cast<Index>(multiply_high(2 * static_cast<std::uint64_t>(index), factor_) >>
+                              shift_);
   }
-  LAMINA_HOST_DEVICE constexpr Index remainder(Index index) const {
-    return index - quotient(index) * value_;
-  }
+  LAMINA_HOST_DEVICE Index remainder(Index index) const { return index - quotient(index) * value_; }
 
  private:
-  // The product is exact, and fits in 64 bits, for indices below this limit.
-  static constexpr unsigned bits = 31;
-  static constexpr Index limit = Index{1} << bits;
-
   Index value_;
   std::uint64_t factor_ = 0;
-  unsigned shift_ = bits;
+  unsigned shift_ = 0;
 };
 
 }  // namespace lamina::inline LAMINA_ISA::detail

@@ -22,6 +22,7 @@ template <Index In, Index Scale, bool Aligned>
 struct ScaledAxis {
   static constexpr Index scale = Scale;
   static constexpr Index static_out = In == dynamic ? dynamic : In * Scale;
+  static constexpr bool has_dynamic_unit = Aligned && In == dynamic;
 
   // An axis with a single input has no corners to align.
   LAMINA_HOST_DEVICE static constexpr bool aligns(Index extent) { return Aligned && extent > 1; }
@@ -35,7 +36,9 @@ struct ScaledAxis {
       : in((std::max)(extent, Index{1})),
         out(in.value() * Scale),
         step(step_for(extent)),
-        unit(unit_for(extent)) {}
+        unit(unit_for(extent)),
+        float_inverse(1 / static_cast<float>(unit.value())),
+        double_inverse(1 / static_cast<double>(unit.value())) {}
 
   LAMINA_HOST_DEVICE Index first() const { return aligns(in.value()) ? 0 : 1 - Scale; }
 
@@ -54,8 +57,18 @@ struct ScaledAxis {
   template <concepts::Scalar T>
   LAMINA_HOST_DEVICE T weight(Index input, Index output) const {
     const Index distance = coordinate(output) - input * unit.value();
-    return static_cast<T>(unit.value() - maximum(distance, -distance)) *
-           (T(1) / static_cast<T>(unit.value()));
+    return static_cast<T>(unit.value() - maximum(distance, -distance)) * inverse_unit<T>();
+  }
+
+  template <concepts::Scalar T>
+  LAMINA_HOST_DEVICE T inverse_unit() const {
+    if constexpr (!has_dynamic_unit) {
+      return T(1) / static_cast<T>(unit.value());
+    } else if constexpr (std::is_same_v<T, float>) {
+      return float_inverse;
+    } else {
+      return double_inverse;
+    }
   }
 
   // Returns the outputs that read this input, which are those less than one input away from it.
@@ -69,8 +82,11 @@ struct ScaledAxis {
 
   Divisor<In> in;
   Divisor<static_out> out;
-  Divisor<Aligned && In == dynamic ? dynamic : step_for(In)> step;
-  Divisor<Aligned && In == dynamic ? dynamic : unit_for(In)> unit;
+  Divisor<has_dynamic_unit ? dynamic : step_for(In)> step;
+  Divisor<has_dynamic_unit ? dynamic : unit_for(In)> unit;
+  // These are 1 / unit, so that a kernel need not divide for each weight.
+  float float_inverse;
+  double double_inverse;
 };
 
 // This is nearest-neighbour upsampling along the axes `Y` and `X`. A call handles one input pixel
@@ -87,7 +103,7 @@ struct RepeatPixels {
   const T* from;
 
   template <class Columns>
-  LAMINA_HOST_DEVICE void operator()(Index pixel, Columns channels) const {
+  LAMINA_INLINE LAMINA_HOST_DEVICE void operator()(Index pixel, Columns channels) const {
     using V = typename Columns::Value;
     const Index width = across.out.value();
     const Index corner = across.in.quotient(pixel) * (Y::scale - 1) * width + pixel * X::scale;
@@ -118,7 +134,7 @@ struct BilinearForward {
   T* y;
   const T* x;
 
-  LAMINA_HOST_DEVICE void operator()(Index pixel, auto channels) const {
+  LAMINA_INLINE LAMINA_HOST_DEVICE void operator()(Index pixel, auto channels) const {
     const Index rows = across.out.quotient(pixel);
     const Index row = down.out.remainder(rows);
     const Index column = across.out.remainder(pixel);
@@ -158,7 +174,7 @@ struct BilinearBackward {
   const T* dy;
 
   template <class Columns>
-  LAMINA_HOST_DEVICE void operator()(Index pixel, Columns channels) const {
+  LAMINA_INLINE LAMINA_HOST_DEVICE void operator()(Index pixel, Columns channels) const {
     using V = typename Columns::Value;
     const Index rows_before = across.in.quotient(pixel);
     const Index row = down.in.remainder(rows_before);
