@@ -17,12 +17,12 @@ using support::TestModel;
 using AnyImage = Shape<2, dynamic, dynamic>;
 using Images = Batch<AnyImage, Tested>;
 
-using EveryLayer =
-    Sequential<Conv2d<4, {2, 3}, SamePadding>, Tanh, MaxPool2d<3, Stride<2>, Padding<1>, CeilMode>,
-               ConvTranspose2d<2, 3, Stride<2>, Padding<{2, 1}>, OutputPadding<{1, 0}>, Groups<2>>,
-               LocalResponseNorm<2, Alpha<0.5>>,
-               AvgPool2d<{2, 3}, Stride<2>, Padding<{0, 1}>, CeilMode>,
-               Upsample<{2, 3}, BilinearMode, AlignCorners>, AdaptiveAvgPool2d<{3, 1}>>;
+using EveryLayer = Sequential<
+    Conv2d<4, Extent{2, 3}, SamePadding>, Tanh, MaxPool2d<3, Stride<2>, Padding<1>, CeilMode>,
+    ConvTranspose2d<2, 3, Stride<2>, Padding<Extent{2, 1}>, OutputPadding<Extent{1, 0}>, Groups<2>>,
+    LocalResponseNorm<2, Alpha<0.5>>,
+    AvgPool2d<Extent{2, 3}, Stride<2>, Padding<Extent{0, 1}>, CeilMode>,
+    Upsample<Extent{2, 3}, BilinearMode, AlignCorners>, AdaptiveAvgPool2d<Extent{3, 1}>>;
 
 struct WithSlope {
   static auto forward(auto x) { return grad(square(layer<"net", EveryLayer>(x)), x); }
