@@ -1,6 +1,7 @@
 // Erases the type of a data set, so that the loops which read one are compiled only once.
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <filesystem>
 #include <span>
@@ -58,12 +59,9 @@ class DataSource {
 
   // Returns whether the samples may differ in size.
   bool is_ragged() const {
-    for (const RawTensors tensors : {layout.inputs, layout.targets}) {
-      for (const RawTensor& tensor : tensors) {
-        if (tensor.row_size == dynamic) return true;
-      }
-    }
-    return false;
+    const auto varies = [](const RawTensor& tensor) { return tensor.row_size == dynamic; };
+    return std::any_of(layout.inputs.begin(), layout.inputs.end(), varies) ||
+           std::any_of(layout.targets.begin(), layout.targets.end(), varies);
   }
 
   // Rearranges an epoch's order into batches of samples of similar size. If there is a `shuffle`,

@@ -146,15 +146,18 @@ class CudaGraphStepper : public WholeBatchStepper<D, T> {
     }
   }
 
+  void add_extents_to_key(RawTensors tensors) {
+    for (const RawTensor& tensor : tensors) {
+      for (const Index extent : tensor.shape()) key_.extents.push_back(extent);
+    }
+  }
+
   const GraphKey& current_key(const BoundLosses& losses) {
     ModelCore<D, T>& core = model();
     key_.samples = batch_.batch().rows();
     key_.extents.clear();
-    for (const RawTensors tensors : {batch_.batch().inputs, batch_.batch().targets}) {
-      for (const RawTensor& tensor : tensors) {
-        for (const Index extent : tensor.shape()) key_.extents.push_back(extent);
-      }
-    }
+    add_extents_to_key(batch_.batch().inputs);
+    add_extents_to_key(batch_.batch().targets);
     key_.seed = core.seed.value;
     key_.plans = this->plans_;
     key_.enqueue_loss = losses.enqueue;
