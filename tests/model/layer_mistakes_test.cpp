@@ -57,9 +57,8 @@ struct Product {
     }
 
     static void backward(const auto& context) {
-      const auto dy = context.output_gradient().template reshape<Shape<dynamic, Output::size, 1>>();
-      const auto x = context.input().template reshape<Shape<dynamic, 1, In::size>>();
-      context.gradient(0).template reshape<Weight>() += sum<0>(matmul(dy, x));
+      const auto dw = matmul(transpose(context.output_gradient()), context.input());
+      context.gradient(0).template reshape<Weight>() += dw;
 
       auto dx = matmul(context.output_gradient(), context.parameter(0).template reshape<Weight>());
       if (planted == Mistake::doubles) dx *= 2;
