@@ -31,6 +31,7 @@ def compiler(options: argparse.Namespace) -> list[str]:
     words = [word for word in flags("library") if not word.startswith("-DLAMINA_WITH_")]
     words += flags("emulator") if options.emulator else []
     words += ["-O0", "-march=native", f"-I{HERE / 'graphs'}"]
+    words += ["-DGRAPHS_ARE_DYNAMIC"] if options.dynamic else []
     return [*shlex.split(os.environ.get("CXX", "c++")), *words]
 
 
@@ -49,7 +50,8 @@ def build(options: argparse.Namespace, folder: Path, pool: ThreadPoolExecutor) -
     sources: dict[int, str] = {}
     for start in range(0, len(seeds), GRAPHS_IN_A_UNIT):
         group = seeds[start : start + GRAPHS_IN_A_UNIT]
-        sources |= {seed: write_graph(seed, options.steps, folder / str(seed)) for seed in group}
+        for seed in group:
+            sources[seed] = write_graph(seed, options.dynamic, options.steps, folder / str(seed))
         unit = folder / f"from_{group[0]}.cpp"
         text = "\n".join(sources[seed] for seed in group)
         unit.write_text(f'#include "graph.hpp"\n\nnamespace graphs {{\n\n{text}\n}}\n')
@@ -82,6 +84,7 @@ def main() -> None:
     parser.add_argument("build", type=Path)
     parser.add_argument("first", type=int)
     parser.add_argument("count", type=int, nargs="?", default=1)
+    parser.add_argument("--dynamic", action="store_true", help="give each batch other lengths")
     parser.add_argument("--emulator", type=Path, help="run on this library of the CUDA emulator")
     parser.add_argument("--jobs", type=int, default=2, help="how many compilers run at once")
     parser.add_argument(

@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from graphs.elementwise import is_index
-from graphs.graph import BATCH, CLASSES, IMAGE, KINK_MARGIN, Graph, Value, listed, require
+from graphs.graph import BATCH, CLASSES, KINK_MARGIN, Graph, Value, listed, require
 
 Choices = dict[str, Callable[..., Tensor]]
 
@@ -29,7 +29,7 @@ def reduce(g: Graph) -> Value:
     if name in ("amax", "amin"):
         require(x.always(lambda a: has_one_largest(a if name == "amax" else -a, axes)))
     if name == "var":
-        correction = int(math.prod(x.runs[0].shape[axis] for axis in axes) > 1 and g.chance(0.5))
+        correction = int(math.prod(min(x.extents(axis)) for axis in axes) > 1 and g.chance(0.5))
         code = f"var<{text}>({{}}, {{{{.correction = {correction}}}}})"
         return g.add(code, lambda a: a.var(axes, correction=correction), x)
     return g.add(f"{name}<{text}>({{}})", lambda a: getattr(torch, name)(a, axes), x)
@@ -61,7 +61,7 @@ def reorder(g: Graph, x: Value | None = None) -> Value:
 
 def reshape(g: Graph) -> Value:
     x = g.pick(lambda x: x.rank > 0)
-    axis = g.axis(x, static=True)
+    axis = g.axis(x, of_sample=True)
     extent, kind = x.shape[axis], g.random.choice(["flatten"] * 2 + ["unflatten"] * 2 + ["one"])
     if kind == "flatten":
         last = g.random.randrange(axis, x.rank)
@@ -69,8 +69,9 @@ def reshape(g: Graph) -> Value:
         return g.add(f"flatten<{axis}, {last}>({{}})", lambda a: a.flatten(axis, last), x)
     if kind == "unflatten":
         first = g.random.choice([2, 3, 4, 5])
-        require(extent % first == 0)
-        code = f"unflatten<{axis}, {first}, {g.random.choice(['dynamic', extent // first])}>({{}})"
+        require(all(each % first == 0 for each in x.extents(axis)))
+        rest = g.random.choice(["dynamic", extent // first]) if extent > 0 else "dynamic"
+        code = f"unflatten<{axis}, {first}, {rest}>({{}})"
         return g.add(code, lambda a: a.unflatten(axis, (first, -1)), x)
     if extent == 1:
         return g.add(f"squeeze<{axis}>({{}})", lambda a: a.squeeze(axis), x)
@@ -90,9 +91,10 @@ def expand(g: Graph) -> Value:
 
 
 def part(g: Graph) -> Value:
-    x = g.pick(lambda x: x.static_axes)
-    axis = g.axis(x, static=True)
+    x = g.pick(lambda x: x.sample_axes)
+    axis = g.axis(x, of_sample=True)
     extent, at = x.shape[axis], g.spelt(x, axis)
+    require(extent > 0)
     begin = g.random.randrange(extent)
     end, step = g.random.randint(begin + 1, extent), g.random.choice([1, 1, 2, 3])
     index = (slice(None),) * axis + (slice(begin, end, step),)
@@ -110,9 +112,56 @@ def part(g: Graph) -> Value:
     return g.add(f"std::get<1>({call}({{}}))", lambda a: a.split(sizes, axis)[1], x)
 
 
+def pick_dynamic_axis(g: Graph) -> tuple[Value, int]:
+    x = g.pick(lambda x: min(x.shape, default=1) < BATCH)
+    return x, g.random.choice([axis for axis, extent in enumerate(x.shape) if extent < BATCH])
+
+
+def dynamic_part(g: Graph) -> Value:
+    x, axis = pick_dynamic_axis(g)
+    at, kind = g.spelt(x, axis), g.random.choice(["slice"] * 4 + ["select", "flip", "chunk"])
+    begin = g.random.choice([0, 0, 1, 2, -1, -2, -3, -6])
+    if kind == "select":
+        return g.add(f"select<{at}, {begin}>({{}})", lambda a: a.select(axis, begin), x)
+    if kind == "flip":
+        return g.add(f"flip<{at}>({{}})", lambda a: a.flip(axis), x)
+    if kind == "chunk":
+        count = g.random.choice([2, 3])
+        piece = g.random.randrange(count)
+        require(all(len(run.chunk(count, axis)) == count for run in x.runs))
+        code = f"std::get<{piece}>(chunk<{at}, {count}>({{}}))"
+        y = g.add(code, lambda a: a.chunk(count, axis)[piece], x)
+    else:
+        end, step = g.random.choice([None, None, -1, -2, 3, 6]), g.random.choice([1, 1, 2, 3])
+        index = (slice(None),) * axis + (slice(begin, end, step),)
+        code = f"slice<{at}, {begin}, {end or 'to_end'}, {step}>({{}})"
+        y = g.add(code, lambda a: a[index], x)
+        if begin == -1 and end is None:
+            return y
+    # Lamina's extent is dynamic, even if it happens to be the same in all these batches.
+    require(y.shape[axis] < BATCH)
+    return y
+
+
+def shape_of_other(g: Graph) -> Value:
+    other, axis = pick_dynamic_axis(g)
+    if g.chance(0.5):
+        require(max(other.extents(axis)) <= 40)
+        table = g.parameter((40, *(max(extent, 1) for extent in other.shape[axis + 1 :])))
+        code = f"narrow_as<0, {axis}>({{0}}, {{1}}) * {{1}}"
+        return g.add(code, lambda a, b: a[: b.shape[axis]] * b, table, other)
+    require(other.has_rows and other.rank >= 3)
+    x = g.pick(lambda x: x.shape == other.shape)
+    if g.chance(0.5):
+        code = "reshape_as(transpose<1, -1>({}), {})"
+        return g.add(code, lambda a, b: a.transpose(1, -1).reshape_as(b), x, other)
+    code = "unflatten_as<1, 2, 1>(flatten<1, 2>({}), {})"
+    return g.add(code, lambda a, b: a.flatten(1, 2).unflatten(1, b.shape[2:0:-1]), x, other)
+
+
 def join(g: Graph) -> Value:
-    x = g.pick(lambda x: x.static_axes)
-    axis, name = g.axis(x, static=True), g.random.choice(["cat", "cat", "stack"])
+    x = g.pick(lambda x: x.sample_axes)
+    axis, name = g.axis(x, of_sample=True), g.random.choice(["cat", "cat", "stack"])
 
     def suits(y: Value) -> bool:
         if y.dtype != x.dtype or y.rank != x.rank or y.shape[axis] == BATCH:
@@ -129,7 +178,8 @@ def resize(g: Graph) -> Value:
     x = g.pick(lambda x: x.is_real and x.rank in (3, 4) and BATCH not in x.shape[2:])
     if g.chance(0.6):
         mode = g.random.choice(["constant", "reflect", "replicate", "circular"])
-        sides = [g.random.randint(0, min(2, n - 1)) for n in x.shape[:1:-1] for _ in range(2)]
+        shortest = [min(x.extents(axis)) for axis in range(x.rank - 1, 1, -1)]
+        sides = [g.random.randint(0, min(2, n - 1)) for n in shortest for _ in range(2)]
         value = 0.5 if mode == "constant" else 0
         code = f"pad<{listed(sides)}>({{}}, {{{{.mode = PadMode::{mode}, .value = {value}}}}})"
         return g.add(code, lambda a: F.pad(a, sides, mode, value), x)
@@ -149,9 +199,9 @@ def triangle(g: Graph) -> Value:
 def indexed(g: Graph) -> Value:
     """Gathers or scatters, with indices that come from the elements of another value."""
     x = g.real(1)
-    axis = g.axis(x, static=True)
+    axis = g.axis(x, of_sample=True)
     source = g.pick(lambda y: y.is_real and y.shape == x.shape)
-    last = x.shape[axis] - 1
+    last = min(x.extents(axis)) - 1
     require(source.always(lambda a: ((a * 3 + 0.5) % 1 - 0.5).abs() > KINK_MARGIN))
     code = f"minimum(abs(cast<std::int64_t>({{}} * 3)), {last})"
     index = g.add(code, lambda a: (a * 3).long().abs().clamp(max=last), source)
@@ -191,11 +241,9 @@ def product(g: Graph) -> Value:
             return g.add("matmul({}, {})", torch.matmul, x, y)
         return g.add("matmul({}, transpose<-2, -1>({}))", lambda a, b: a @ b.mT, x, y)
     if kind == "left":
-        require(x.shape[-2] != BATCH)
         return g.add("matmul({}, {})", torch.matmul, g.parameter((width, x.shape[-2])), x)
-    require(inner != BATCH)
     if kind == "right":
-        stacks = [1 if n == BATCH or g.chance(0.5) else n for n in x.shape[:-2]]
+        stacks = [1 if n < 0 or g.chance(0.5) else n for n in x.shape[:-2]]
         shape = (*(stacks if g.chance(0.4) else []), inner, width)
         return g.add("matmul({}, {})", torch.matmul, x, g.parameter(shape))
     weight = g.parameter((width, inner))
@@ -208,7 +256,7 @@ def product(g: Graph) -> Value:
 
 def convolve(g: Graph) -> Value:
     """Has only three geometries, since each compiles kernels of its own."""
-    x = g.pick(lambda x: x.is_real and x.shape == IMAGE)
+    x = g.pick(lambda x: x.is_real and x.shape == g.image.shape)
     kind = g.random.randrange(3)
     if kind == 0:
         weight, bias = g.parameter((4, 4, 3, 3)), g.parameter((4,))

@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from graphs import axes, elementwise, layers
-from graphs.graph import BATCH, IMAGE, REST_WIDTH, VECTOR, Graph, Rejected, Value, listed, require
+from graphs.graph import BATCH, REST_WIDTH, Graph, Rejected, Value, listed, require
 
 LARGEST_GRADIENT = 1e5
 
@@ -87,6 +87,7 @@ STEPS: dict[Callable[[Graph], object], float] = {
     layers.fusable_block: 3,
     derivatives: 0.5,
 }
+DYNAMIC_STEPS = STEPS | {axes.dynamic_part: 16, axes.shape_of_other: 4}
 
 
 def as_rows(g: Graph, x: Value) -> Value:
@@ -110,13 +111,15 @@ def as_rows(g: Graph, x: Value) -> Value:
 def choose_outputs(g: Graph) -> list[Value]:
     """Three values are returned as they are, and the others that nothing reads are joined."""
     outputs = []
-    for shape in (IMAGE, VECTOR, VECTOR):
+    for shape in (g.image.shape, g.vector.shape, g.vector.shape):
         outputs.append(g.pick(lambda x, shape=shape: x.is_real and x.shape == shape))  # type: ignore[misc]
         g.used.add(outputs[-1])
     rows = [as_rows(g, x) for x in [x for x in g.values[3:] if x not in g.used] or [g.real()]]
     joined = rows[0]
     if len(rows) > 1:
         joined = g.add(f"cat<1>({listed(['{}'] * len(rows))})", lambda *x: torch.cat(x, 1), *rows)
+    if g.dynamic:
+        return [*outputs, joined]
     missing = REST_WIDTH - joined.shape[1]
     return [*outputs, g.add(f"pad<0, {missing}>({{}})", lambda a: F.pad(a, (0, missing)), joined)]
 
@@ -144,9 +147,9 @@ def save(tensors: dict[str, Tensor], path: Path) -> None:
 
 def draw(g: Graph, most_steps: int | None, folder: Path) -> list[str]:
     length = g.random.randint(5, 30)
-    steps = 0
+    steps, kinds = 0, DYNAMIC_STEPS if g.dynamic else STEPS
     while len(g.lines) < length and steps != most_steps:
-        steps += g.attempt(g.random.choices(list(STEPS), list(STEPS.values()))[0])
+        steps += g.attempt(g.random.choices(list(kinds), list(kinds.values()))[0])
     if steps != most_steps:
         require(any(g.attempt(derivatives) for _ in range(10)))
     outputs = choose_outputs(g)
@@ -154,17 +157,18 @@ def draw(g: Graph, most_steps: int | None, folder: Path) -> list[str]:
     for batch in range(len(g.batches)):
         save(results(g, outputs, batch), folder / f"batch_{batch}.safetensors")
     last = f"return {{{listed([y.name for y in outputs])}}};"
-    return [f"// The batches have {listed(g.batches)} samples.", *g.lines, last]
+    lengths = f"heights {g.image.extents(2)[:3]} and lengths {g.vector.extents(1)[:3]}"
+    return [f"// The batches have {listed(g.batches)} samples, {lengths}.", *g.lines, last]
 
 
-def write_graph(seed: int, most_steps: int | None, folder: Path) -> str:
+def write_graph(seed: int, dynamic: bool, most_steps: int | None, folder: Path) -> str:
     """Writes the files that main.cpp reads for this seed, and returns the graph's source."""
     torch.set_default_dtype(torch.float64)
     torch.set_num_threads(1)
     folder.mkdir(parents=True, exist_ok=True)
     for attempt in itertools.count():
         try:
-            lines = draw(Graph(f"{seed}/{attempt}"), most_steps, folder)
+            lines = draw(Graph(f"{seed}/{attempt}", dynamic), most_steps, folder)
             break
         except Rejected:
             continue

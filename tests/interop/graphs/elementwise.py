@@ -87,7 +87,7 @@ def differ(a: Value, b: Value) -> bool:
 def partner(g: Graph, x: Value) -> Value:
     """Returns a real value that broadcasts with x."""
     if g.chance(0.25):
-        shape = [1 if extent == BATCH or g.chance(0.3) else extent for extent in x.shape]
+        shape = [1 if extent < 0 or g.chance(0.3) else extent for extent in x.shape]
         return g.parameter(tuple(shape[g.random.randrange(x.rank + 1) :]))
     if x.is_real and x.rank > 0 and g.chance(0.2):
         axis = g.axis(x)
@@ -284,7 +284,8 @@ def cross_entropy(g: Graph) -> Value:
     if g.chance(0.3):
         y = g.pick(lambda y: y.is_real and y.shape == x.shape)
         return g.add(f"cross_entropy({{}}, softmax<1>({{}}), {options})", compute, x, y)
-    labels = g.pick(lambda y: y.shape == x.shape[:1] + x.shape[2:] and is_index(y, x.shape[1]))
+    classes = min(x.extents(1))
+    labels = g.pick(lambda y: y.shape == x.shape[:1] + x.shape[2:] and is_index(y, classes))
     return g.add(f"cross_entropy({{}}, {{}}, {options})", compute, x, labels)
 
 

@@ -18,16 +18,23 @@ using Device = Cuda;
 using Device = Cpu;
 #endif
 
-using ImageSample = Shape<4, 5, 6>;
-using VectorSample = Shape<6>;
+#if defined(GRAPHS_ARE_DYNAMIC)
+inline constexpr bool is_dynamic = true;
+#else
+inline constexpr bool is_dynamic = false;
+#endif
+
+using ImageSample = Shape<4, is_dynamic ? dynamic : 5, 6>;
+using VectorSample = Shape<is_dynamic ? dynamic : 6>;
 using LabelSample = Of<std::int64_t, Shape<>>;
 // The values that are no other output are joined in rows of this shape.
-using RestSample = Shape<2048>;
+using RestSample = Shape<is_dynamic ? dynamic : 2048>;
 
 template <class Sample>
 using ValueOf = detail::TracedField<Sample, detail::On<Device, double>>;
 using Image = ValueOf<ImageSample>;
 using Vector = ValueOf<VectorSample>;
+using Pooled = ValueOf<Shape<4, is_dynamic ? dynamic : 2, 3>>;
 using Label = ValueOf<LabelSample>;
 using Outputs = std::tuple<Image, Vector, Vector, ValueOf<RestSample>>;
 
@@ -44,8 +51,8 @@ Image layer_norm(const Image& x);
 Image rectifier(const Image& x);
 Image softmax_of_channels(const Image& x);
 Image linear_of_rows(const Image& x);
-ValueOf<Shape<4, 2, 3>> max_pool(const Image& x);
-ValueOf<Shape<4, 2, 3>> average_pool(const Image& x);
+Pooled max_pool(const Image& x);
+Pooled average_pool(const Image& x);
 Vector head(const Image& x);
 Vector dense(const Vector& x);
 

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from graphs.axes import has_one_largest
-from graphs.graph import IMAGE, VECTOR, Graph, Value, require
+from graphs.graph import Graph, Value, require
 
 
 # The training pass of a graph with a second derivative takes a third. PyTorch's own norms get that
@@ -60,13 +60,14 @@ def create(g: Graph, name: str) -> nn.Module:
 
 def layer(g: Graph) -> Value:
     name = g.random.choice([*LAYERS, *["convolution"] * 4, "dense"])
-    shape = VECTOR if name == "dense" else IMAGE
+    require(not g.dynamic or name not in ("dense", "head"))
+    shape = (g.vector if name == "dense" else g.image).shape
     return apply(g, name, g.pick(lambda x: x.is_real and x.shape == shape))
 
 
 def fusable_block(g: Graph) -> None:
     """Adds neighbours that the planner may merge. Later steps may read the values between them."""
-    shortcut = g.pick(lambda x: x.is_real and x.shape == IMAGE)
+    shortcut = g.pick(lambda x: x.is_real and x.shape == g.image.shape)
     x = apply(g, g.random.choice(["convolution", "convolution", "linear_of_rows"]), shortcut)
     if g.chance(0.7):
         x = apply(g, "batch_norm", x)
@@ -75,6 +76,7 @@ def fusable_block(g: Graph) -> None:
     require(x.avoids(0))
     x = apply(g, "rectifier", x) if g.chance(0.3) else g.add("relu({})", torch.relu, x)
     if g.chance(0.3):
+        require(min(x.extents(2)) > 1)
         # A window can have several zeros, but no gradient passes the ReLU from any of them.
         require(x.always(lambda a: has_one_largest(windows(a), [4, 5]) | (F.max_pool2d(a, 2) == 0)))
         g.add("max_pool({})", lambda a: F.max_pool2d(a, 2), x)
@@ -88,6 +90,7 @@ def apply(g: Graph, name: str, x: Value) -> Value:
     if name == "rectifier":
         require(x.avoids(0))
     if name == "max_pool":
+        require(min(x.extents(2)) > 1)
         require(x.always(lambda a: has_one_largest(windows(a), [4, 5])))
     if name in NORMALISED:
         require(x.always(lambda a: a.std(NORMALISED[name]) > 0.05))

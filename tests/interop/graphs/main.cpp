@@ -28,12 +28,12 @@ Image layer_norm(const Image& x) { return layer<"layer_norm", LayerNorm<>>(x); }
 Image rectifier(const Image& x) { return layer<"rectifier", ReLU>(x); }
 Image softmax_of_channels(const Image& x) { return layer<"softmax_of_channels", Softmax<>>(x); }
 Image linear_of_rows(const Image& x) { return layer<"linear_of_rows", Linear<6>>(x); }
-ValueOf<Shape<4, 2, 3>> max_pool(const Image& x) { return layer<"max_pool", MaxPool2d<2>>(x); }
-ValueOf<Shape<4, 2, 3>> average_pool(const Image& x) {
-  return layer<"average_pool", AvgPool2d<2>>(x);
-}
+Pooled max_pool(const Image& x) { return layer<"max_pool", MaxPool2d<2>>(x); }
+Pooled average_pool(const Image& x) { return layer<"average_pool", AvgPool2d<2>>(x); }
+#if !defined(GRAPHS_ARE_DYNAMIC)
 Vector head(const Image& x) { return layer<"head", Sequential<Flatten, Linear<6>>>(x); }
 Vector dense(const Vector& x) { return layer<"dense", Sequential<Linear<6>, Sigmoid>>(x); }
+#endif
 
 namespace {
 
@@ -81,7 +81,8 @@ class Trial {
 #if !defined(LAMINA_WITH_CUDA)
     auto outputs = output_gradients_;
     auto& [a, b, c, d] = outputs;
-    Predictor{model}(std::get<0>(inputs_), std::get<1>(inputs_), std::get<2>(inputs_), a, b, c, d);
+    const auto& [image, vector, label] = inputs_;
+    Predictor{model}(image[0], vector[0], label[0], a[0], b[0], c[0], d[0]);
     compare_outputs("Predictor", "eval", outputs);
 #endif
   }
