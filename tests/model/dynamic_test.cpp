@@ -121,6 +121,19 @@ TEST_CASE("NaN padding of a dynamic length stays out through functions and resha
   }
 }
 
+TEST_CASE("NaN padding in a memory stays out of cross-attention") {
+  using In = Inputs<Named<"x", Steps>, Named<"memory", Steps>,
+                    Named<"mask", Of<std::uint8_t, Shape<dynamic>>>>;
+  const TestModel<Repeat<2, MultiheadAttention<1>>, In, double> model;
+  const auto padded_with = [&](double padding) {
+    auto memory = random_batch<Shape<3, 2>, double>(1);
+    fill(memory[0][1], padding);
+    const Batch<Shape<3>, Cpu, std::uint8_t> mask{{0, 1, 0}};
+    return results_of(model, std::tuple{random_batch<Shape<4, 2>, double>(1), memory, mask});
+  };
+  CHECK(padded_with(std::numeric_limits<double>::quiet_NaN()) == padded_with(0));
+}
+
 TEST_CASE("Lengths are refused after a layer has changed a dynamic number of steps") {
   CHECK_THROWS_WITH((TestModel<Sequential<Twice, GRU<2>>, Padded, double>{}),
                     Contains("a layer before GRU (layer \"1\") changed the steps"));

@@ -238,8 +238,8 @@ struct Traits {
   double eps = 0;
   // This counts the floating-point operations of the forward pass for one sample.
   Index flops = 0;
-  // This is true if the second input, a mask or a length, says which time steps of the first input
-  // are padding.
+  // This is true if the last input, a mask or a length, says which time steps of the input before
+  // it are padding.
   bool padded = false;
   // If the layer reorders axes, axis i of its output is axis `permutation[i]` of its input.
   std::span<const int> permutation{};

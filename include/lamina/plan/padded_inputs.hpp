@@ -95,9 +95,10 @@ LAMINA_LAZY std::vector<PaddedAxis> find_padded_axes(const OpGraph& graph) {
   for (std::size_t value = graph.value_count(); value-- > graph.inputs.size();) {
     const OpNode& node = graph.producer_of(value);
     if (node.layer->clear_padding != nullptr) {
-      const ValueType& sequence = graph.type_of(node.sources[0]);
-      add({node.sources[0], sequence.extent(0), sequence.stride(0),
-           skip_identities(graph, node.sources[1]), node.layer->clear_padding});
+      const std::size_t padded = node.sources[node.sources.size() - 2];
+      const ValueType& sequence = graph.type_of(padded);
+      add({padded, sequence.extent(0), sequence.stride(0),
+           skip_identities(graph, node.sources.back()), node.layer->clear_padding});
     }
     // The list grows during this loop, but only by the axes of earlier values.
     const std::size_t known = axes.size();

@@ -61,7 +61,7 @@ struct BoundAttention {
       .saved_scalars = saved_for(static_size<In> / width, static_size<Source> / width),
       .dropout = Settings::drops ? Settings::rate : -1,
       .flops = flops_for(static_size<In> / width, static_size<Source> / width),
-      .padded = has_mask && !has_memory,
+      .padded = has_mask,
       .definition = {
           .computes = Settings::causal ? Computes::causal_attention : Computes::attention,
           .number = Heads}};

@@ -79,7 +79,7 @@ constexpr LayerInfo describe_layer() {
   }
   if constexpr (traits.padded) {
     layer.find_padded_axes = find_padded_axes<>;
-    layer.clear_padding = clear_padding<D, T, typename Nth<1, In...>::Element>;
+    layer.clear_padding = clear_padding<D, T, typename Nth<sizeof...(In) - 1, In...>::Element>;
   }
   if constexpr (HasTraits<Bound>) {
     layer.arguments = arguments_of_built_in<L>();
