@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <random>
 #include <string_view>
+#include <utility>
 
 #include "support/catch.hpp"
 #include "support/models.hpp"
@@ -133,6 +134,19 @@ TEST_CASE("A network of dynamic size gives the results of the static one") {
   };
   check(Shape<2, 5, 6>{});
   check(Shape<2, 12, 9>{});
+}
+
+TEST_CASE("A Predictor's weights and memory serve every size up to the largest") {
+  // The first layer takes Winograd's algorithm only for the larger of these sizes.
+  using Wide = Shape<16, dynamic, dynamic>;
+  const Model<Sequential<Conv2d<16, 3, Padding<1>>, ReLU, ConvTranspose2d<3, 3>>, Wide> model;
+  Predictor predictor{model, {.max_extent = 24, .threads = 2}};
+  for (const auto& [height, width] : {std::pair{1, 1}, {24, 24}, {2, 23}, {17, 3}, {12, 16}}) {
+    Batch<Wide> x(1, height, width);
+    fill_normal(x, Seed{height});
+    CAPTURE(height, width);
+    CHECK(support::distance(predictor(x[0]), model.predict(x)) < 1e-5);
+  }
 }
 
 // Counts the windows of a pool or a convolution by PyTorch's formula.
