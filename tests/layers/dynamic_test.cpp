@@ -84,6 +84,17 @@ TEST_CASE("Concat checks the dynamic extents that it does not join") {
                     Contains("Concat (layer \"0\") needs extents that agree, but got 2 and 3"));
 }
 
+TEST_CASE("Reshape checks a number of elements that is a product of dynamic extents") {
+  using Any = Shape<dynamic, dynamic>;
+  TestModel<Sequential<ReLU, Reshape<-1, 2>>, Any> model;
+  auto pass = model.forward(Batch<Any>{{{1, -2, 3}, {4, 5, -6}}}, {.input_gradient = true});
+  model.backward(pass, pass.output());
+  CHECK(pass.output().extent(1) == 3);
+  CHECK(elements(pass.input_gradient()) == Elements{1, 0, 3, 4, 5, 0});
+  CHECK_THROWS_WITH(model.predict(Batch<Any>(1, 3, 3)),
+                    Contains("Reshape (layer \"1\") needs extents that agree, but got 9 and 8"));
+}
+
 template <class Net, class... In>
 using Result = detail::NetworkResult<Net, detail::Values<In...>>;
 template <class Net, class... In>
