@@ -95,8 +95,7 @@ LAMINA_LAZY void cancel_common_factors(Monomials& equation) {
     if (factor == 0 || !std::all_of(equation.begin(), equation.end(), has_it)) continue;
     for (Monomial& monomial : equation) {
       *std::find(monomial.factors.begin(), monomial.factors.end(), factor) = 0;
-      std::stable_partition(monomial.factors.begin(), monomial.factors.end(),
-                            [](std::uint16_t other) { return other != 0; });
+      std::sort(monomial.factors.begin(), monomial.factors.end(), std::greater<>{});
     }
   }
   Index divisor = 0;
