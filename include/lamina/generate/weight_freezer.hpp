@@ -124,9 +124,8 @@ class WeightFreezer {
   }
 
   // A compact format is not worth its padding for a matrix with very few rows or columns.
-  const cpu::FormatKernels<T>& format_for([[maybe_unused]] const TensorInfo& entry,
-                                          [[maybe_unused]] Index rows,
-                                          [[maybe_unused]] Index columns) const {
+  const auto& format_for([[maybe_unused]] const TensorInfo& entry, [[maybe_unused]] Index rows,
+                         [[maybe_unused]] Index columns) const {
     if constexpr (std::same_as<T, float>) {
       constexpr Index least = 16;
       if (rows >= least && columns >= least) {
