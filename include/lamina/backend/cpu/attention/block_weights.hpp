@@ -8,6 +8,7 @@
 
 #include <algorithm>
 #include <array>
+#include <concepts>
 #include <cstdint>
 #include <limits>
 #include <numeric>
@@ -15,6 +16,7 @@
 #include "lamina/backend/cpu/attention/operands.hpp"
 #include "lamina/backend/cpu/callable.hpp"
 #include "lamina/backend/cpu/masking.hpp"
+#include "lamina/backend/cpu/simd/packet_group.hpp"
 
 namespace lamina::inline LAMINA_ISA::detail::cpu {
 
@@ -157,7 +159,25 @@ class BlockWeights {
     }
     const P scale = scales_first_ ? T(1) : op_.scale;
     P total = T(0);
-    for (Index key = 0; key < visible; ++key) {
+    Index done = 0;
+    if constexpr (std::same_as<T, float> && P::size > 1) {
+      // The exponentials of several keys are computed together, which hides their latency.
+      constexpr Index together = 4;
+      for (; done + together <= visible; done += together) {
+        PacketGroup<T, together> group;
+        LAMINA_UNROLL
+        for (Index n = 0; n < together; ++n) {
+          group[n] = (P::load(scores + (done + n) * query_block) - highest) * scale;
+        }
+        group = exp(group);
+        LAMINA_UNROLL
+        for (Index n = 0; n < together; ++n) {
+          total += group[n];
+          use(done + n, first + (done + n) * query_block, group[n]);
+        }
+      }
+    }
+    for (Index key = done; key < visible; ++key) {
       const P exponential = exp((P::load(scores + key * query_block) - highest) * scale);
       total += exponential;
       use(key, first + key * query_block, exponential);

@@ -7,11 +7,11 @@
 
 #include <concepts>
 
-#include "lamina/backend/cpu/simd/packet.hpp"
+#include "lamina/backend/cpu/simd/special_functions.hpp"
 
 namespace lamina::inline LAMINA_ISA::detail::cpu {
 
-// `exp` is only for floats, in vectors of more than one lane.
+// `exp` and `erfc` are only for floats, in vectors of more than one lane.
 template <concepts::Scalar T, Index Count>
 class PacketGroup {
   using P = Packet<T>;
@@ -45,6 +45,9 @@ class PacketGroup {
   LAMINA_INLINE friend PacketGroup operator+(Group a, Group b) {
     return each([&](Index n) { return a[n] + b[n]; });
   }
+  LAMINA_INLINE friend PacketGroup operator-(Group a, Group b) {
+    return each([&](Index n) { return a[n] - b[n]; });
+  }
   LAMINA_INLINE friend PacketGroup operator*(Group a, Group b) {
     return each([&](Index n) { return a[n] * b[n]; });
   }
@@ -75,6 +78,7 @@ class PacketGroup {
     return each([&](Index n) { return power_of_two(x[n]); });
   }
   LAMINA_INLINE friend PacketGroup exp(Group x) { return exp_of_floats(x); }
+  LAMINA_INLINE friend PacketGroup erfc(Group x) { return erfc_of_floats(x); }
   LAMINA_INLINE friend PacketGroup tanh(Group x) {
     return each([&](Index n) { return tanh(x[n]); });
   }

@@ -9,19 +9,32 @@
 
 #include "lamina/backend/cpu/simd/packet.hpp"
 
-// When nvcc compiles for the GPU, packet_stand_in.hpp defines these functions instead.
-#if !defined(__CUDA_ARCH__)
-
 namespace lamina::inline LAMINA_ISA::detail::cpu {
 
 // Evaluates a polynomial by Horner's rule. The coefficient of the highest power comes first.
-template <concepts::Scalar T, std::size_t Count>
-LAMINA_INLINE Packet<T> polynomial(Packet<T> x, const std::array<T, Count>& coefficients) {
-  Packet<T> sum = coefficients[0];
+template <Lanes V, std::size_t Count>
+LAMINA_INLINE V polynomial(const V& x, const std::array<LaneOf<V>, Count>& coefficients) {
+  V sum = coefficients[0];
   LAMINA_UNROLL
-  for (std::size_t i = 1; i < Count; ++i) sum = multiply_add(sum, x, coefficients[i]);
+  for (std::size_t i = 1; i < Count; ++i) sum = multiply_add(sum, x, V(coefficients[i]));
   return sum;
 }
+
+// Returns 1 - erf(x), for a vector or a group of vectors. From 0 to 10, it computes exp(-x^2) t (1
+// + u p(u)), where t = 1 / (1 + x / 2) and u = 1 - t. The polynomial p is a minimax fit, which
+// leaves a relative error of 5e-8.
+template <Lanes V>
+LAMINA_INLINE V erfc_of_floats(const V& x) {
+  constexpr std::array fit{-0.05847241F, 0.1858321F,  -0.14592405F, -0.025592314F,
+                           -0.11785856F, 0.21458907F, 0.48626664F,  -1.2567527F};
+  const V t = V(1) / multiply_add(abs(x), V(0.5F), V(1));
+  const V u = V(1) - t;
+  const V tail = exp(-(x * x)) * t * multiply_add(u, polynomial(u, fit), V(1));
+  return where(x < V(0), V(2) - tail, tail);
+}
+
+// When nvcc compiles for the GPU, packet_stand_in.hpp defines the remaining functions instead.
+#if !defined(__CUDA_ARCH__)
 
 // Returns log(1 + x). The factor x / ((1 + x) - 1) corrects the rounding error of 1 + x.
 template <concepts::Scalar T>
@@ -46,18 +59,11 @@ Packet<T> expm1(Packet<T> x) {
   return where(abs(x) < T(0.5), x * polynomial(x, series), exp(x) - T(1));
 }
 
-// Returns 1 - erf(x). For floats from 0 to 10, it computes exp(-x^2) t (1 + u p(u)), where t = 1 /
-// (1 + x / 2) and u = 1 - t. The polynomial p is a minimax fit, which leaves a relative error of
-// 5e-8. Doubles are computed one lane at a time.
+// Returns 1 - erf(x). Doubles are computed one lane at a time.
 template <concepts::Scalar T>
 Packet<T> erfc(Packet<T> x) {
   if constexpr (std::same_as<T, float>) {
-    static constexpr std::array fit{-0.05847241F, 0.1858321F,  -0.14592405F, -0.025592314F,
-                                    -0.11785856F, 0.21458907F, 0.48626664F,  -1.2567527F};
-    const Packet<T> t = T(1) / multiply_add(abs(x), T(0.5), T(1));
-    const Packet<T> u = T(1) - t;
-    const Packet<T> tail = exp(-(x * x)) * t * multiply_add(u, polynomial(u, fit), T(1));
-    return where(x < T(0), T(2) - tail, tail);
+    return erfc_of_floats(x);
   } else {
     return x.map_lanes(detail::erfc<T>);
   }
@@ -76,6 +82,6 @@ Packet<T> erf(Packet<T> x) {
   }
 }
 
-}  // namespace lamina::inline LAMINA_ISA::detail::cpu
-
 #endif
+
+}  // namespace lamina::inline LAMINA_ISA::detail::cpu

@@ -94,7 +94,7 @@ class Interpreter {
   }
   static constexpr bool is_in_registers(Op op) {
     return std::same_as<T, float> && P::size > 1 &&
-           (op == Op::exp || op == Op::sigmoid || op == Op::tanh);
+           (op == Op::exp || op == Op::sigmoid || op == Op::tanh || op == Op::erfc);
   }
 
   LAMINA_INLINE static void go_to(const AccumulatorStep* step, const SlotMemory* slots, Index i,
