@@ -55,7 +55,7 @@ class RowTile {
   }
 
   LAMINA_INLINE void add_step(const T* x, Index x_stride, const T* step, Index stride) {
-    constexpr std::size_t distance = 512;
+    constexpr std::size_t distance = 256;
     const StepOfRows<T> factors{x[0], x[x_stride], x[2 * x_stride], x[3 * x_stride]};
     LAMINA_UNROLL
     for (Index s = 0; s < Strips; ++s) {
