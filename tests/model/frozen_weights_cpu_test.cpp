@@ -1,17 +1,19 @@
 // Checks that frozen weights give a model's results, whatever their source and format, and that
 // each weight is held once.
-#include <bit>
+#include <array>
 #include <cmath>
 #include <cstdint>
 #include <string>
 #include <vector>
 
 #include "io/sample_files.hpp"
+#include "lamina/core/fixed.hpp"
 #include "lamina/generate/frozen_weights.hpp"
 #include "lamina/generate/model_weights.hpp"
 #include "lamina/io/weights/weights.hpp"
-#include "lamina/layers/attention.hpp"
+#include "lamina/layers/attention/multihead_attention.hpp"
 #include "lamina/layers/batch_norm.hpp"
+#include "lamina/layers/conv/convolution.hpp"
 #include "lamina/layers/embedding.hpp"
 #include "lamina/layers/linear.hpp"
 #include "lamina/layers/recurrent.hpp"
@@ -42,6 +44,7 @@ struct Net {
     x = x + layer<"attention", MultiheadAttention<2>>(x);
     x = layer<"gru", GRU<width>>(x);
     x = x + matmul(x, parameter<"as_it_is", Shape<width, width>>(small_values));
+    x = x + transpose<1, 2>(layer<"conv", Conv1d<width, 1>>(transpose<1, 2>(x)));
     // This Linear has several rows for each sample.
     auto extra = layer<"rows", Linear<width>>(flatten<0, 1>(x));
     auto y = layer<"head", Sequential<Linear<width>, BatchNorm1d<>>>(sum<1>(x) + sum<0>(extra));
@@ -116,7 +119,7 @@ TEST_CASE("Frozen weights give the model's results, and hold each weight once") 
 
   const Outcome rounded = run_frozen(graph, own, {.quantization = Quantization::int8});
   CHECK(relative_error(rounded, model) < 0.02);
-  CHECK(rounded.bytes < 0.4 * plain_bytes);
+  CHECK(rounded.bytes < 0.42 * plain_bytes);
   CHECK(run_frozen(graph, own, {.threads = 3, .quantization = Quantization::int8}).values ==
         rounded.values);
 
@@ -138,7 +141,7 @@ TEST_CASE("Frozen weights give the model's results, and hold each weight once") 
     load(model, half);
     const Outcome outcome = run_frozen(graph, detail::FileWeights<float>{half, graph, {}});
     CHECK(outcome.values == run_frozen(graph, own).values);
-    CHECK(outcome.bytes < 0.62 * plain_bytes);
+    CHECK(outcome.bytes < 0.64 * plain_bytes);
   }
   SECTION("A file that is damaged, or that shrinks while it is read, is refused") {
     const std::string bytes = support::read_file(path);
@@ -150,6 +153,17 @@ TEST_CASE("Frozen weights give the model's results, and hold each weight once") 
     CHECK_THAT(error_of([&] { run_frozen(graph, source, {.threads = 2}); }),
                Contains("model.safetensors: it is truncated"));
   }
+}
+
+TEST_CASE("int8 is refused for a model that is not of float") {
+  const detail::OpGraph graph;
+  struct Nothing final : detail::WeightSource {
+    void read(const TensorInfo& /*entry*/, detail::Range /*rows*/,
+              void* /*values*/) const override {}
+  };
+  CHECK_THROWS_WITH((detail::freeze_weights<Cpu, Fixed<16, 8>>(
+                        graph, {}, Nothing{}, {.quantization = Quantization::int8})),
+                    Contains("Quantization::int8 needs a model of float"));
 }
 
 TEST_CASE("Any rows of a tensor have the initial values that they have in the whole tensor") {

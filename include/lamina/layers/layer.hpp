@@ -17,9 +17,8 @@
 // `traits`, and may have these:
 //
 // - `workspace(context)` returns the bytes of scratch memory that its passes need.
-// - `parameter_use(i)` says how `forward` reads parameter i, so that a `Predictor` can hold it in
-// the
-//   form that suits that. Without it, every parameter is `ParameterUse::plain`.
+// - `parameter_use(i)` says how `forward` reads parameter i, so that a `Predictor` can hold it in a
+//   form that suits that. It may be a template of the context. The default is `plain`.
 // - `prepare(context, to)` packs or transforms its weights for the CPU's kernels, and returns the
 //   number of scalars in the result. It only counts them if `to` is null. A `Predictor` prepares
 //   the weights once, since they do not change.

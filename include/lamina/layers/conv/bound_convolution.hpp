@@ -167,6 +167,12 @@ struct BoundConvolution {
                                                .prepared = context.prepared()});
   }
 
+  template <class Context>
+  static ParameterUse parameter_use(std::size_t parameter) {
+    const bool plain = parameter > 0 || Kernel<Context>::needs_plain_weight();
+    return plain ? ParameterUse::plain : ParameterUse::prepared;
+  }
+
   // Packs or transforms the weight for a Predictor, and returns the number of scalars in the
   // result.
   template <class Context>

@@ -99,7 +99,11 @@ constexpr LayerInfo describe_layer() {
     if constexpr (requires(LayerContext context, T* to) { Bound::prepare(context, to); }) {
       layer.prepare = Functions::prepare;
     }
-    if constexpr (requires { Bound::parameter_use(0); }) layer.parameter_use = Bound::parameter_use;
+    if constexpr (requires { Bound::parameter_use(0); }) {
+      layer.parameter_use = Bound::parameter_use;
+    } else if constexpr (requires { Bound::template parameter_use<LayerContext>(0); }) {
+      layer.parameter_use = Bound::template parameter_use<LayerContext>;
+    }
   }
   return layer;
 }

@@ -152,6 +152,12 @@ class ConvolutionBy {
     return (choice.is_large(1, true) ? Large::prepare : Small::prepare)(queue, setup, weight, to);
   }
 
+  // Returns whether `forward` reads the plain weight even if it has the prepared one. Winograd's
+  // algorithm does so for a tile that has an outlier.
+  static bool needs_plain_weight() {
+    return choice.is_large(1, true) || prepare({}, nullptr, nullptr) == 0;
+  }
+
   static void forward(Queue<Cpu> queue, const ConvolutionOperands<T>& op) {
     const bool large = choice.is_large(op.batch, op.prepared != nullptr);
     (large ? Large::forward : Small::forward)(queue, setup, op);

@@ -126,6 +126,11 @@ class DynamicConvolution {
     return first + Usual::prepare(queue, setup, weight, to != nullptr ? to + first : nullptr);
   }
 
+  // Returns whether `forward` reads the plain weight even if it has the prepared one.
+  static bool needs_plain_weight() {
+    return has_both || Asked == Algorithm::winograd || prepare({}, nullptr, nullptr) == 0;
+  }
+
   static void forward(Queue<Cpu> queue, const Operands& given) {
     Operands op = given;
     const ConvolutionSetup<T> setup = setup_for(op.size);
