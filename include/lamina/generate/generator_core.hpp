@@ -70,7 +70,10 @@ void GeneratorCore<D>::rewind(Index position) {
   if (position < 0 || position > state.size()) {
     fail("rewind needs a position from 0 to ", state.size(), ", not ", position);
   }
-  if (!state.is_recurrent() || position == state.size()) return state.truncate(position);
+  if (!state.is_recurrent() || position == state.size()) {
+    state.truncate(position);
+    return;
+  }
   session.or_undo([&] {
     state.truncate(0);
     state.forget_recurrence();

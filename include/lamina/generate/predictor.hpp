@@ -51,10 +51,13 @@ PredictorCore<Lazy...>::PredictorCore(SharedNetwork<Cpu> network)
 
 template <int... Lazy>
 void PredictorCore<Lazy...>::prepare(std::span<const Index> lengths) {
-  if (!session.network().has_steps()) return session.prepare(lengths);
-  session.check_limit(lengths[0]);
-  session.prepare_step(lengths[0]);
-  time_.length = lengths[0];
+  if (session.network().has_steps()) {
+    session.check_limit(lengths[0]);
+    session.prepare_step(lengths[0]);
+    time_.length = lengths[0];
+  } else {
+    session.prepare(lengths);
+  }
 }
 
 template <int... Lazy>
@@ -68,8 +71,11 @@ void PredictorCore<Lazy...>::run(std::span<const void* const> inputs) {
     chunk = by_position_.data();
     inputs = {&chunk, 1};
   }
-  if (net.plan.device_errors == no_slot) return session.run(inputs);
-  session.or_undo([&] { session.run(inputs); });
+  if (net.plan.device_errors == no_slot) {
+    session.run(inputs);
+  } else {
+    session.or_undo([&] { session.run(inputs); });
+  }
 }
 
 // TypedPredictor is the base of Predictor. Its call operators have one parameter for each of the

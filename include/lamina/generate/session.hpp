@@ -142,7 +142,8 @@ template <concepts::Device D>
 Session<D>& Session<D>::operator=(Session&& other) noexcept {
   if (this == &other) return *this;
   std::destroy_at(this);
-  return *std::construct_at(this, std::move(other));
+  std::construct_at(this, std::move(other));
+  return *this;
 }
 
 template <concepts::Device D>

@@ -55,7 +55,7 @@ class StepGraph {
       require(whole_.resolve(output), output_part(whole_.resolve(output)), whole_.resolve(output));
     }
     const std::vector<std::size_t>& order = whole_.order();
-    for (auto value = order.rbegin(); value != order.rend(); ++value) pass_back(*value);
+    for (std::size_t i = order.size(); i-- > 0;) pass_back(order[i]);
     for (const std::size_t value : order) write(value);
     for (const std::size_t output : outputs) {
       const std::size_t value = whole_.resolve(output);

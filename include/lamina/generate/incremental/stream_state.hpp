@@ -44,7 +44,10 @@ class CacheMemory {
     const Index count = history_ * static_cast<Index>(bytes / size_of(cache.type));
     // Only a padding that is not zero needs memory on the host, and that is kept for the next
     // start.
-    if (cache.fill == 0) return Memory<D>::zero(memory_.data(), bytes_of(history_));
+    if (cache.fill == 0) {
+      Memory<D>::zero(memory_.data(), bytes_of(history_));
+      return;
+    }
     if (padding_.bytes() != bytes_of(history_))
       padding_ = filled_with(cache.fill, cache.type, count);
     transfer<D, Cpu>(memory_.data(), padding_.data(), padding_.bytes());
