@@ -8,7 +8,6 @@
 
 #include <algorithm>
 #include <array>
-#include <concepts>
 #include <cstdint>
 #include <limits>
 #include <numeric>
@@ -16,7 +15,6 @@
 #include "lamina/backend/cpu/attention/operands.hpp"
 #include "lamina/backend/cpu/callable.hpp"
 #include "lamina/backend/cpu/masking.hpp"
-#include "lamina/backend/cpu/simd/packet_group.hpp"
 
 namespace lamina::inline LAMINA_ISA::detail::cpu {
 
@@ -159,25 +157,7 @@ class BlockWeights {
     }
     const P scale = scales_first_ ? T(1) : op_.scale;
     P total = T(0);
-    Index done = 0;
-    if constexpr (std::same_as<T, float> && P::size > 1) {
-      // The exponentials of several keys are computed together, which hides their latency.
-      constexpr Index together = 4;
-      for (; done + together <= visible; done += together) {
-        PacketGroup<T, together> group;
-        LAMINA_UNROLL
-        for (Index n = 0; n < together; ++n) {
-          group[n] = (P::load(scores + (done + n) * query_block) - highest) * scale;
-        }
-        group = exp(group);
-        LAMINA_UNROLL
-        for (Index n = 0; n < together; ++n) {
-          total += group[n];
-          use(done + n, first + (done + n) * query_block, group[n]);
-        }
-      }
-    }
-    for (Index key = done; key < visible; ++key) {
+    for (Index key = 0; key < visible; ++key) {
       const P exponential = exp((P::load(scores + key * query_block) - highest) * scale);
       total += exponential;
       use(key, first + key * query_block, exponential);
