@@ -62,8 +62,8 @@ constexpr auto layer_outcome() {
                        ((X::Shape::rank > 0 && trace::signature_of<X>.extent(0) !=
                                                    trace::signature_of<Nth<0, X...>>.extent(0)) ||
                         ...)) {
-    return with_error_types<L, typename X::Shape...>(
-        LAMINA_NEEDS(false, "this layer takes axis 0 of all its inputs as the batch"));
+    return with_error_types<L, typename X::Shape...>(LAMINA_NEEDS(
+        false, "this layer takes axis 0 of all its inputs as the batch; use expand_as"));
   } else if constexpr (std::same_as<Target, AnyTarget>) {
     return with_error_types<L>(LAMINA_NEEDS(
         false, "this layer needs a value that comes from an input of forward; use expand_as"));
