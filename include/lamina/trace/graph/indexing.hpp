@@ -62,9 +62,20 @@ LAMINA_LAZY Term embedding(Term ids, Term table) {
   Order order = batch_first(ids.extents());
   ids = check_range(permute(ids, order), table.extent(0));
   Extents extents = ids.extents();
-  const Term rows = index_select(table, 0, reshape(ids, {product(extents)}));
+  const int last = extents.rank - 1;
+  const SymInt count = product(extents);
   extents.push_back(table.extent(1));
   order.push_back(order.rank);
+  // A relative position bias has an id for each pair of positions. A Generator cannot follow two
+  // time axes once they are merged, so these ids are not flattened.
+  if (last >= 1 && extents[last].has_symbols() && extents[last] == extents[last - 1]) {
+    Extents tables = extents;
+    tables[last] = table.extent(0);
+    const Term repeated = expand(unsqueeze(table, all_axes(last)), tables);
+    const Term indices = expand(unsqueeze(ids, only_axis(last + 1)), extents);
+    return permute(gather(repeated, last, indices), inverse(order));
+  }
+  const Term rows = index_select(table, 0, reshape(ids, {count}));
   return permute(reshape(rows, extents), inverse(order));
 }
 
