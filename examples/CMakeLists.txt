@@ -3,6 +3,9 @@ lamina_add_precompiled_program(forward forward.cpp)
 lamina_add_precompiled_program(own_loop own_loop.cpp)
 lamina_add_precompiled_program(tutorial tutorial.cpp)
 lamina_add_precompiled_program(resnet18 resnet18.cpp)
+# These two need a published model, so they are built only on request, and by scripts/test-slow.
+lamina_add_precompiled_program(llama EXCLUDE_FROM_ALL llama.cpp)
+lamina_add_precompiled_program(minilm EXCLUDE_FROM_ALL minilm.cpp)
 
 find_package(CLI11 CONFIG QUIET)
 if(LAMINA_WITH_STB AND LAMINA_STB_FOLDER AND CLI11_FOUND)
@@ -70,6 +73,8 @@ add_workload(fixed_point CPU_ONLY)
 add_workload(transformer)
 add_workload(vae)
 add_workload(oscillator)
+
+add_subdirectory(published)
 
 if(NOT lamina_uses_nvcc)
   return()

@@ -60,6 +60,10 @@ void Flags::add(const std::string& name, std::string& value, const std::string& 
   app_->add_option(name, value, help)->check(CLI::IsMember(choices));
 }
 
+void Flags::require(const std::string& name) {
+  app_->get_option(name)->required()->default_str("");
+}
+
 void Flags::parse(int argc, char** argv) {
   try {
     app_->parse(argc, argv);

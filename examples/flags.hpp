@@ -21,6 +21,9 @@ class Flags {
   void add(const std::string& name, std::string& value, const std::string& help,
            const std::vector<std::string>& choices);
 
+  // Makes a flag compulsory. A flag whose name has no dashes is a positional argument.
+  void require(const std::string& name);
+
   // Parses the command line. Exits after --help, or with status 2 after a bad flag.
   void parse(int argc, char** argv);
 

@@ -94,6 +94,12 @@ want_image_tools() {
   want CLI11 libcli11-dev test -d /usr/include/CLI
 }
 
+# The tokeniser of the examples in examples/published/ needs these packages.
+want_text_tools() {
+  want "JSON for Modern C++" nlohmann-json3-dev test -d /usr/include/nlohmann
+  want ICU libicu-dev test -d /usr/include/unicode
+}
+
 want_clang() {
   want Clang clang-19 has clang++-19
 }

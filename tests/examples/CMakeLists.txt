@@ -68,3 +68,24 @@ else()
     add_skipped_test(examples/${name} examples "${name} needs CLI11")
   endforeach()
 endif()
+
+# The examples with published models are left to scripts/test-slow. Only their tokeniser is tested
+# here, and it is compiled once more for that, as one unoptimised file, to keep the build short.
+if(TARGET example_tokenizer)
+  find_package(nlohmann_json CONFIG REQUIRED)
+  find_package(ICU QUIET REQUIRED COMPONENTS i18n uc)
+  set(published "${PROJECT_SOURCE_DIR}/examples/published")
+  get_target_property(sources example_tokenizer SOURCES)
+  list(TRANSFORM sources PREPEND "${published}/")
+  join_sources(joined tokenizer.cpp ${sources} "${CMAKE_CURRENT_SOURCE_DIR}/check_tokenizer.cpp")
+  add_executable(check_tokenizer "${joined}")
+  target_compile_features(check_tokenizer PRIVATE cxx_std_20)
+  target_compile_options(check_tokenizer PRIVATE $<$<CXX_COMPILER_ID:GNU,Clang,AppleClang>:-O0>)
+  target_link_libraries(check_tokenizer
+                        PRIVATE nlohmann_json::nlohmann_json ICU::i18n ICU::uc lamina_warnings)
+  lamina_add_script_test(examples/tokenizer run_tokenizer.cmake
+    "PROGRAM=$<TARGET_FILE:check_tokenizer>" "FIXTURES=${fixtures}/tokenizers"
+    "SCRATCH=${CMAKE_CURRENT_BINARY_DIR}/scratch/tokenizer")
+else()
+  add_skipped_test(examples/tokenizer examples "the tokeniser needs nlohmann_json and ICU")
+endif()

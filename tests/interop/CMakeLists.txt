@@ -12,6 +12,8 @@ if(TARGET fine_tune)
   add_dependencies(all_interop_programs fine_tune)
 endif()
 
+add_subdirectory(published)
+
 # check_graphs.py compiles this file itself, with the graphs that it draws. This target is never
 # built. It only gives scripts/lint a compile command.
 add_library(lint_graphs OBJECT EXCLUDE_FROM_ALL graphs/main.cpp)
