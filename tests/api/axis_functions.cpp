@@ -72,6 +72,13 @@ void products(const Images& x, const Matrix& weight, const Tensor<Shape<3>>& bia
   expect<Batch<Shape<2, 3, 4>>>(conv2d<Padding<1>, Groups<2>>(x, Tensor<Shape<2, 1, 3, 3>>{}));
 }
 
+void attention(const Images& x, const Tensor<Shape<3, 3>>& mask) {
+  const AttentionOptions options{.is_causal = true, .scale = 1, .dropout_p = 0};
+  expect<Images>(scaled_dot_product_attention(x, x, x, options));
+  expect<Images>(scaled_dot_product_attention(x, x, x, mask));
+  expect<Images>(rotary_embedding(x, RotaryOptions{.base = 1e5, .interleaved = true}));
+}
+
 struct Similarities {
   static auto forward(auto x) {
     const auto pairs = matmul(x, transpose(x));

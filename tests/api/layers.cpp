@@ -58,6 +58,7 @@ static_assert(is<BatchNorm2d<Eps<1e-3>, Momentum<0.01>>, Picture, Picture>("Batc
 static_assert(is<Standardize<>, Row, Row>("Standardize"));
 static_assert(is<Standardize<Dim<1>>, Signal, Signal>("Standardize"));
 static_assert(is<LayerNorm<Dim<1>, Eps<1e-3>, NoAffine, NoBias>, Signal, Signal>("LayerNorm"));
+static_assert(is<RMSNorm<Dim<1>, Eps<1e-3>, NoAffine>, Signal, Signal>("RMSNorm"));
 static_assert(is<GroupNorm<2, Eps<1e-3>, NoAffine>, Picture, Picture>("GroupNorm"));
 static_assert(is<LocalResponseNorm<3, Alpha<1e-3>, Beta<0.5>, Offset<2.0>, WithinMap>, Picture,
                  Picture>("LocalResponseNorm"));
@@ -103,6 +104,10 @@ static_assert(is<LSTM<3, NumLayers<2>, Bidirectional, NoBias, DropoutRate<0.1>, 
                  Two<Signal, Of<std::int64_t, Shape<>>>, Row>("LSTM"));
 static_assert(is<MultiheadAttention<2, Causal, NoBias, DropoutRate<0.1>>,
                  Two<Signal, Of<std::uint8_t, Shape<4>>>, Signal>("MultiheadAttention"));
+static_assert(is<MultiheadAttention<2>, Two<Signal, Signal>, Signal>("MultiheadAttention"));
+static_assert(std::same_as<TransformerDecoderLayer<2>, TransformerDecoderLayer<2, 2048>>);
+static_assert(is<TransformerDecoderLayer<2, 8, Causal>, Two<Signal, Signal>, Signal>(
+    "TransformerDecoderLayer"));
 
 // A type may derive from a layer, to give it a short name.
 struct Head : Linear<3> {};

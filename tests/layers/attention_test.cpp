@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <cstdint>
+#include <limits>
 #include <string>
 #include <tuple>
 #include <vector>
@@ -30,6 +31,40 @@ TEST_CASE("TransformerEncoderLayer matches PyTorch", "[pytorch]") {
                                           Eps<0.01>, DropoutRate<0>>;
   // The second names its source, so it gets no mask.
   parity::layers<Graph<Node<"0", Plain>, Node<"1", Changed, "0">>, Padded>("attention/encoders");
+}
+
+using Decoders =
+    Graph<Node<"plain", TransformerDecoderLayer<2, 9, DropoutRate<0>>, "x", "memory", "padding",
+               "unused">,
+          Node<"changed",
+               TransformerDecoderLayer<3, 9, NoBias, WithActivation<GELU<>>, NormFirst, Causal,
+                                       Eps<0.01>, DropoutRate<0>>,
+               "plain", "memory">,
+          Node<"rms", RMSNorm<Eps<0.1>>, "changed">, Node<"whole", RMSNorm<Dim<1>, NoAffine>>,
+          Node<"channels", Permute<2, 1>>, Node<"groups", GroupNorm<2>>>;
+template <Index Queries, Index Keys>
+using TwoSequences = Inputs<Named<"x", Shape<Queries, 6>>, Named<"memory", Shape<Keys, 6>>,
+                            Named<"padding", Of<std::uint8_t, Shape<Queries>>>,
+                            Named<"unused", Of<std::uint8_t, Shape<Keys>>>>;
+
+TEST_CASE("TransformerDecoderLayer and the norms match PyTorch at dynamic lengths", "[pytorch]") {
+  parity::Run<TestModel<Decoders, TwoSequences<dynamic, dynamic>>> run{"transformers/decoders"};
+  run.forward_and_backward();
+}
+
+TEST_CASE("NaN in the padding of a memory reaches no result") {
+  std::tuple x{random_batch<Shape<4, 6>>(1), random_batch<Shape<7, 6>>(1),
+               Batch<Shape<4>, Cpu, std::uint8_t>(1), Batch<Shape<7>, Cpu, std::uint8_t>(1)};
+  std::get<3>(x)(0, 2) = 1;
+  // The second decoder has no mask, so only the first is run.
+  const TestModel<Decoders, TwoSequences<4, 7>> model;
+  const auto expected = model.predict<"plain">(x);
+  std::get<1>(x)(0, 2, 3) = std::numeric_limits<float>::quiet_NaN();
+  CHECK(distance(model.predict<"plain">(x), expected) < 1e-6);
+}
+
+TEST_CASE("TransformerDecoderLayer and RMSNorm match PyTorch", "[pytorch]") {
+  parity::layers<Decoders, TwoSequences<4, 7>>("transformers/decoders");
 }
 
 TEST_CASE(

@@ -17,8 +17,8 @@ TEST_CASE("LayerNorm and GroupNorm match PyTorch", "[pytorch]") {
   parity::layers<Net, Shape<6, 3, 7>>("attention/norms");
 }
 
-TEST_CASE("LayerNorm and GroupNorm have the right gradients") {
-  using Net = Sequential<LayerNorm<Dim<2>>, GroupNorm<2>>;
+TEST_CASE("LayerNorm, GroupNorm and RMSNorm have the right gradients") {
+  using Net = Sequential<LayerNorm<Dim<2>>, GroupNorm<2>, RMSNorm<>>;
   CHECK(check_gradients<Net, Shape<4, 2, 3>, Tested>({.max_elements = on_cpu ? 256 : 8}) < 1e-6);
 }
 
@@ -30,6 +30,11 @@ TEST_CASE("LayerNorm and GroupNorm keep a small variance beside a large mean") {
   const Elements expected{-first, 0, first, -4 * second, -second, 5 * second};
   CHECK(distance(TestModel<LayerNorm<>, Shape<2, 3>>{}.predict(x), expected) < 1e-6);
   CHECK(distance(TestModel<GroupNorm<2>, Shape<2, 3>>{}.predict(x), expected) < 1e-6);
+}
+
+TEST_CASE("RMSNorm's default eps is the machine epsilon of its scalar type") {
+  const auto y = TestModel<RMSNorm<>, Shape<1>>{}.predict(Batch<Shape<1>>{{0x1p-12F}});
+  CHECK(distance(y, Elements{0x1p-12 / std::sqrt(0x1p-24 + 0x1p-23)}) < 1e-6);
 }
 
 }  // namespace normalisation_test
