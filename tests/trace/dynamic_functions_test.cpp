@@ -47,6 +47,11 @@ void list(const X& x, const auto& on, const auto& give) {
   if (on("circular")) give(pad<1, 2>(turned, {.mode = PadMode::circular}));
   if (on("pairs")) give(sum<2>(unflatten<1, dynamic, 2>(x)));
   if (on("product_in_pairs")) give(amax<2>(unflatten<1, dynamic, 2>(flatten<1>(scores))));
+  if (on("roll")) give(x * cat<1>(slice<1, -2>(x), slice<1, 0, -2>(x)));
+  if (on("gate")) {
+    const auto [value, gate] = chunk<1, 2>(flatten<1>(scores));
+    give(value * sigmoid(gate));
+  }
   if (on("reshape_as")) give(reshape_as(turned, x));
   if (on("unflatten_as")) give(unflatten_as<1, 1, 2>(cumsum<1>(flatten<1>(scores)), scores));
   if (on("narrow_as")) give(x + narrow_as<0, 1>(table, x));
@@ -64,6 +69,7 @@ void list(const X& x, const auto& on, const auto& give) {
     if (on("noise")) give(x * 0 + rand_like(x));
     if (on("batch_of_lower_rank")) give(sum<2>(x) - sum<1, 2>(x));
     if (on("two_batches")) give(matmul(sum<1>(x), transpose(sum<1>(x))) - sum<1, 2>(x));
+    if (on("twice_as_long")) give(x + cat<1>(x, x));
     if (on("part_of_batch")) give(slice<0, 1>(x));
     if (on("padded_batch")) give(pad<0, 0, 0, 0, 1, 0>(x));
   }
@@ -168,6 +174,11 @@ TEST_CASE("The constructor refuses the uses of the batch that the compiler canno
   CHECK_THROWS_WITH(model_of("two_batches"), Contains("it has the batch and fewer axes"));
   CHECK_THROWS_WITH(model_of("part_of_batch"), Contains("slice cannot work along the batch"));
   CHECK_THROWS_WITH(model_of("padded_batch"), Contains("pad cannot work along the batch"));
+}
+
+TEST_CASE("The constructor refuses extents that can never be equal") {
+  CHECK_THROWS_WITH(model_of("twice_as_long"),
+                    Contains("[batch, length0, 3] and [batch, 2 length0, 3]"));
 }
 
 TEST_CASE("A sample's random numbers along a dynamic axis do not depend on the batch size") {

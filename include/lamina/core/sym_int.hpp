@@ -246,11 +246,18 @@ inline bool agree(const SymInt& a, const SymInt& b, std::string_view who) {
 
 // Does what `agree` does, and also takes an equation that cannot be solved for a symbol, such as
 // H W = 2 floor(H W / 2). That is still checked for each batch, but its sides stay different.
-inline bool require_equal(const SymInt& a, const SymInt& b, std::string_view who) {
+LAMINA_ONE_COPY inline bool require_equal(const SymInt& a, const SymInt& b, std::string_view who) {
   if (agree(a, b, who)) return true;
-  Symbols* const table = symbols_of(a, b);
-  if (table == nullptr || a.degree() != b.degree()) return false;
-  table->require_at_least(a, b, who, {});
+  const SymInt gap = a - b;
+  if (!gap.has_symbols() || a.degree() != b.degree()) return false;
+  // A sum of terms that all have one sign is never zero.
+  bool rises = gap.constant > 0 || gap.linear > 0 || gap.quadratic > 0;
+  bool falls = gap.constant < 0 || gap.linear < 0 || gap.quadratic < 0;
+  for (const Monomial& monomial : gap.rest->monomials) {
+    (monomial.coefficient > 0 ? rises : falls) = true;
+  }
+  if (!rises || !falls) return false;
+  gap.rest->table->require_at_least(a, b, who, {});
   return true;
 }
 

@@ -162,21 +162,19 @@ Term as_term(TermGraph& graph, [[maybe_unused]] Tracer* tracer, const X& x) {
   }
 }
 
-// Returns a term in whose extents the symbols that `agree` has replaced no longer appear. So an
-// extent that the compiler knows to be static is a number even before the graph is written again.
-LAMINA_ONE_COPY inline Term with_known_extents(Term term) {
+// Returns a function's result as a new term with the declared type and static extents, for which
+// an operand may have had a dynamic one. `grad` must be able to tell the result from its operands,
+// the last of which comes before the term `first`.
+LAMINA_ONE_COPY inline Term as_result(Term term, const Signature& declared, TermId first) {
+  term = cast(term, declared.type);
   Extents extents = term.extents();
-  const SymInt size = product(extents);
-  if (!size.has_symbols() || !size.rest->table->has_replaced) return term;
-  for (int axis = 0; axis < extents.rank; ++axis) extents[axis] = floor_divide(extents[axis], 1);
-  return reshape(term, extents);
-}
-
-// Returns a function's result as a new term of this type. `grad` must be able to tell it from its
-// operands, the last of which comes before the term `first`.
-LAMINA_ONE_COPY inline Term as_result(Term term, ElementType type, TermId first) {
-  term = with_known_extents(cast(term, type));
-  return term.id < first ? reshape(term, term.extents()) : term;
+  bool is_new = term.id >= first;
+  for (int axis = 0; axis < extents.rank; ++axis) {
+    if (declared.shape[axis] == dynamic || extents[axis].is_static()) continue;
+    extents[axis] = declared.shape[axis];
+    is_new = false;
+  }
+  return is_new ? term : reshape(term, extents);
 }
 
 // Returns the axes whose extents are dynamic.
@@ -260,8 +258,7 @@ Result<Function, X...> call([[maybe_unused]] const Function& function,
     const TermId first = tracer.terms().size();
     const Term result = function(as_term(tracer.terms(), &tracer, x)...);
     if constexpr (requires { requires Function::broadcasts; }) (check_broadcast(x, result), ...);
-    constexpr ElementType type = ValidOutcome<Function, X...>::signature.type;
-    return Handles::make<Y>(tracer.handle_of(as_result(result, type, first)));
+    return Handles::make<Y>(tracer.handle_of(as_result(result, signature_of<Y>, first)));
   } else {
     return run_now<Y>(function, x...);
   }

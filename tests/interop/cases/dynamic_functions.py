@@ -57,6 +57,8 @@ FUNCTIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "circular": padded(1, 2, "circular"),
     "pairs": lambda x: x.unflatten(1, (-1, 2)).sum(2),
     "product_in_pairs": lambda x: scores(x).flatten(1).unflatten(1, (-1, 2)).amax(2),
+    "roll": lambda x: x * torch.cat([x[:, -2:], x[:, :-2]], 1) if x.shape[1] > 2 else x[:, :0],
+    "gate": lambda x: F.glu(scores(x).flatten(1), 1),
     "reshape_as": lambda x: x.mT.reshape_as(x),
     "unflatten_as": lambda x: scores(x).flatten(1).cumsum(1).unflatten(1, (x.shape[1],) * 2),
     "narrow_as": lambda x: x + TABLE[torch.arange(x.shape[1])],

@@ -82,7 +82,7 @@ LAMINA_LAZY Term slice_range(Term x, int axis, const SliceRange& range) {
   require_extent(x, axis, 1 + (std::max)(begin, Index{0}) - (std::min)(end, Index{0}));
   SymInt start = begin < 0 ? extent + begin : begin;
   // A start that is only one before the end is never negative, because of the guard above.
-  if (begin < (std::min)(end, Index{0}) - 1) start = larger_of(start, 0);
+  if (begin < (std::min)(end, Index{0}) - 1) start = extent - smaller_of(extent, -begin);
   const bool is_open = end >= SliceRange::open_end && extent.has_symbols();
   if (is_open && end < SliceRange::beyond) require_at_least(end, extent, "slice", "an end");
   if (begin < 0 && end > 0 && !is_open && !require_at_least(end, start + 1, "slice", "an end")) {

@@ -92,14 +92,15 @@ inline AxisSet batch_axes(const Extents& extents) {
   return axes;
 }
 
-// Returns whether two shapes can be equal, and makes their extents `agree`.
-LAMINA_ONE_COPY inline bool agree(const Extents& a, const Extents& b, const char* function) {
+// Returns whether two shapes can be equal, and refuses the batches for which they are not.
+LAMINA_ONE_COPY inline bool require_equal(const Extents& a, const Extents& b,
+                                          const char* function) {
   for (int axis = 0; axis < a.rank && a.rank == b.rank; ++axis) {
-    if (!detail::agree(a[axis], b[axis], function)) return false;
+    if (!detail::require_equal(a[axis], b[axis], function)) return false;
   }
   return a.rank == b.rank;
 }
-using detail::agree;
+using detail::require_equal;
 
 // Returns text such as "2 batch", for an error message.
 LAMINA_ONE_COPY inline std::string size_text(const SymInt& size) {

@@ -8,9 +8,10 @@
 
 namespace lamina::inline LAMINA_ISA::detail::trace {
 
-// Throws unless the target has these extents, since a loss never broadcasts.
-LAMINA_ONE_COPY inline void require_target_extents(Term target, const Extents& extents) {
-  if (agree(extents, target.extents(), target.graph->function)) return;
+// Returns the target. Throws unless it has these extents, since a loss never broadcasts.
+LAMINA_ONE_COPY inline Term checked_target(Term target, const Extents& extents) {
+  if (require_equal(extents, target.extents(), target.graph->function))
+    return conform(target, extents);
   fail(target.graph->function, " needs a target of shape ", shape_text(extents), ", but got ",
        shape_text(target.extents()));
 }
@@ -30,7 +31,7 @@ LAMINA_ONE_COPY inline Term cross_entropy_of_labels(Term logits, Term labels, st
                                                     double smoothing) {
   Extents extents = logits.extents();
   extents.erase(1);
-  require_target_extents(labels, extents);
+  labels = checked_target(labels, extents);
   labels = cast(labels, ElementType::i64);
   labels.graph->ignored_label = ignored;
   const Term is_ignored = equal(labels, full_of_integer(*labels.graph, {}, labels.type(), ignored));
@@ -42,7 +43,7 @@ LAMINA_ONE_COPY inline Term cross_entropy_of_labels(Term logits, Term labels, st
 
 LAMINA_ONE_COPY inline Term cross_entropy_of_probabilities(Term logits, Term target,
                                                            double smoothing) {
-  require_target_extents(target, logits.extents());
+  target = checked_target(target, logits.extents());
   if (smoothing != 0) {
     const Term share = smoothing / real_count(*logits.graph, logits.extent(1));
     target = target * (1 - smoothing) + share;
@@ -53,25 +54,25 @@ LAMINA_ONE_COPY inline Term cross_entropy_of_probabilities(Term logits, Term tar
 // This is max(x, 0) - x t + log(1 + exp(-|x|)). Writing the two kinks with one condition makes them
 // cancel, so that the derivatives are right at 0 too.
 LAMINA_ONE_COPY inline Term binary_cross_entropy_with_logits(Term x, Term target) {
-  require_target_extents(target, x.extents());
+  target = checked_target(target, x.extents());
   const Term negative = x < 0;
   const Term curved = log1p(exp(x * where(negative, 1, -1)));
   return x * (where(negative, 0, 1) - target) + curved;
 }
 
 LAMINA_ONE_COPY inline Term mse_loss(Term x, Term target) {
-  require_target_extents(target, x.extents());
+  target = checked_target(target, x.extents());
   return square(x - target);
 }
 
 // A target of 0 contributes 0, since that is the limit of p log p.
 LAMINA_ONE_COPY inline Term kl_div(Term log_q, Term p) {
-  require_target_extents(p, log_q.extents());
+  p = checked_target(p, log_q.extents());
   return p * (log(where(equal(p, 0), 1, p)) - log_q);
 }
 
 LAMINA_ONE_COPY inline Term kl_div_of_logs(Term log_q, Term log_p) {
-  require_target_extents(log_p, log_q.extents());
+  log_p = checked_target(log_p, log_q.extents());
   const Term p = exp(log_p);
   return p * (log_p - log_q);
 }

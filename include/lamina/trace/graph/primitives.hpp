@@ -56,21 +56,22 @@ inline Term cumsum(Term x, int axis) { return along_axis(Primitive::cumsum, x, a
 inline Term softmax(Term x, int axis) { return along_axis(Primitive::softmax, x, axis); }
 inline Term log_softmax(Term x, int axis) { return along_axis(Primitive::log_softmax, x, axis); }
 
-// Throws unless two terms have the same extents on every axis but `axis`.
-LAMINA_ONE_COPY inline void require_same_across(int axis, Term a, Term b) {
+// Returns b with the extents of `a` on every axis but `axis`. Throws unless those are the same.
+LAMINA_ONE_COPY inline Term require_same_across(int axis, Term a, Term b) {
   Extents extents = a.extents();
   extents[axis] = b.extent(axis);
-  if (!agree(extents, b.extents(), a.graph->function)) {
+  if (!require_equal(extents, b.extents(), a.graph->function)) {
     fail(a.graph->function, " needs shapes that differ only along axis ", axis, ", not ",
          shape_text(a.extents()), " and ", shape_text(b.extents()));
   }
+  return conform(b, extents);
 }
 
 // Returns `base` with `piece` at the positions `start`, `start + step` and so on along an axis.
 // Those positions of `base` must be constant. A concatenation is a chain of inserts into zeros,
 // which the planner runs in place, and padding is one insert.
 LAMINA_ONE_COPY inline Term insert(Term base, Term piece, int axis, SymInt start, Index step = 1) {
-  require_same_across(axis, base, piece);
+  piece = require_same_across(axis, base, piece);
   TermData term = reading(Primitive::insert, base, cast(piece, base.type()));
   term.with.axis = axis;
   term.with.start = start;
@@ -89,7 +90,7 @@ LAMINA_ONE_COPY inline Term check_range(Term indices, SymInt end) {
 // This is PyTorch's `gather`, for 64-bit indices with the table's extents on the other axes. An
 // index that is out of range gives zero, so a user's indices go through `check_range` first.
 LAMINA_ONE_COPY inline Term gather(Term table, int axis, Term indices) {
-  require_same_across(axis, table, indices);
+  indices = require_same_across(axis, table, indices);
   TermData term = reading(Primitive::gather, table, indices);
   term.extents = indices.extents();
   term.with.axis = axis;
@@ -98,7 +99,7 @@ LAMINA_ONE_COPY inline Term gather(Term table, int axis, Term indices) {
 
 // This is PyTorch's `scatter_add`, for indices as in `gather`, and `listed` with the same extents.
 LAMINA_ONE_COPY inline Term scatter_add(Term table, int axis, Term indices, Term listed) {
-  require_same_across(axis, table, indices);
+  indices = require_same_across(axis, table, indices);
   const Term added = expand(cast(listed, table.type()), indices.extents());
   TermData term = reading(Primitive::scatter_add, table, indices, added);
   term.with.axis = axis;
@@ -137,7 +138,7 @@ LAMINA_ONE_COPY inline Term broadcast_and_multiply(Term a, Term b) {
   const SymInt m = a.extent(a.rank() - 2);
   const SymInt k = a.extent(a.rank() - 1);
   const SymInt n = b.extent(b.rank() - 1);
-  if (!agree(k, b.extent(b.rank() - 2), a.graph->function)) {
+  if (!require_equal(k, b.extent(b.rank() - 2), a.graph->function)) {
     fail(a.graph->function, " cannot multiply shapes ", shape_text(a.extents()), " and ",
          shape_text(b.extents()));
   }

@@ -83,6 +83,11 @@ LAMINA_ONE_COPY inline Term reshape(Term x, const Extents& extents) {
   return record(*x.graph, term);
 }
 
+// Returns x with extents that `require_equal` has found to be the same as its own.
+inline Term conform(Term x, const Extents& extents) {
+  return x.extents() == extents ? x : reshape(x, extents);
+}
+
 // Inserts axes of extent 1, at these positions of the result.
 LAMINA_ONE_COPY inline Term unsqueeze(Term x, AxisSet axes) {
   Extents extents = x.extents();
@@ -161,7 +166,7 @@ LAMINA_ONE_COPY inline Extents broadcast(const char* function, const Extents& a,
   for (int axis = 0; axis < shorter.rank; ++axis) {
     SymInt& extent = result[axis + result.rank - shorter.rank];
     if (extent == 1) extent = shorter[axis];
-    if (shorter[axis] != 1 && !agree(extent, shorter[axis], function)) {
+    if (shorter[axis] != 1 && !require_equal(extent, shorter[axis], function)) {
       fail(function, " cannot broadcast the shapes ", shape_text(a), " and ", shape_text(b));
     }
   }
@@ -171,7 +176,15 @@ LAMINA_ONE_COPY inline Extents broadcast(const char* function, const Extents& a,
 // Broadcasts x to these extents. It returns x itself if that has them already.
 LAMINA_ONE_COPY inline Term expand(Term x, const Extents& extents) {
   if (x.extents() == extents) return x;
-  if (broadcast(x.graph->function, x.extents(), extents) != extents) {
+  Extents own = x.extents();
+  bool fits = own.rank <= extents.rank;
+  for (int axis = 0; fits && axis < own.rank; ++axis) {
+    if (own[axis] == 1) continue;
+    const SymInt wanted = extents[axis + extents.rank - own.rank];
+    fits = require_equal(own[axis], wanted, x.graph->function);
+    own[axis] = wanted;
+  }
+  if (!fits) {
     fail(x.graph->function, " cannot expand the shape ", shape_text(x.extents()), " to ",
          shape_text(extents));
   }
@@ -180,6 +193,8 @@ LAMINA_ONE_COPY inline Term expand(Term x, const Extents& extents) {
     constant.extents = extents;
     return record(*x.graph, constant);
   }
+  x = conform(x, own);
+  if (own == extents) return x;
   if (x.rank() < extents.rank) x = unsqueeze(x, all_axes(extents.rank - x.rank()));
   TermData term = reading(Primitive::expand, x);
   term.extents = extents;
