@@ -84,6 +84,7 @@ StoredType MatchedFiles<Lazy...>::type_of(const TensorInfo& entry) const {
 template <int... Lazy>
 DataNames MatchedFiles<Lazy...>::names_after(const DataNames& before) const {
   std::vector<bool> loaded;
+  loaded.reserve(keys_.size());
   for (const TensorInfo& entry : graph_.directory.entries) loaded.push_back(supplies(entry));
   return names_after_load(graph_, loaded, before, names_);
 }
