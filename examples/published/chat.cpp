@@ -88,7 +88,8 @@ class Conversation {
   // `encode` never gives a special token, so the content cannot end its own message.
   void open_message(const std::string& role, const std::string& content, Tokens& tokens) const {
     tokens.push_back(start_);
-    for (const Token token : tokenizer_.encode(role + '\n' + content)) tokens.push_back(token);
+    const Tokens text = tokenizer_.encode(role + '\n' + content);
+    tokens.insert(tokens.end(), text.begin(), text.end());
   }
 
   void close_message(Tokens& tokens) const {
