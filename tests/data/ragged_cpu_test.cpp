@@ -82,9 +82,9 @@ TEST_CASE("A sample keeps its indices, whichever of its axes are padded") {
     const auto [height, width] = Blocks{}.lengths(sample);
     const bool inside = row < height && column < width;
     const bool last = row == height - 1 && column == width - 1;
-    wrong +=
-        x.data()[i] != (inside ? Blocks::value(sample, i / 60 % 2, row, i / 5 % 3, column) : -1);
-    wrong += y(sample, row, column) != (inside ? Index{last} : -100);
+    const float expected = inside ? Blocks::value(sample, i / 60 % 2, row, i / 5 % 3, column) : -1;
+    const Index label = last ? 1 : 0;
+    if (x.data()[i] != expected || y(sample, row, column) != (inside ? label : -100)) ++wrong;
   }
   CHECK(wrong == 0);
 }

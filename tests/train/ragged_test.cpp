@@ -87,6 +87,20 @@ TEST_CASE("A loss function's labels are padded with its ignore_index, and left o
                     Contains("cannot take samples of [3, 3] and [2]"));
 }
 
+TEST_CASE("A loss function may add up padded labels, but not average them") {
+  const auto data = with_lengths(Sentences{.count = 2});
+  const FunctionLoss total{[](auto logits, auto labels) {
+    return sum<1>(cross_entropy(transpose<1, 2>(logits), labels));
+  }};
+  const FunctionLoss average{[](auto logits, auto labels) {
+    return mean<1>(cross_entropy(transpose<1, 2>(logits), labels));
+  }};
+  // The two sentences have 9 tokens between them.
+  CHECK(whole_step(plain_tagger(), total, data).back() ==
+        Approx(whole_step(plain_tagger(), CrossEntropyLoss{}, data).back() * 9 / 2));
+  CHECK_THROWS_WITH(whole_step(plain_tagger(), average, data), Contains("would count the padding"));
+}
+
 TEST_CASE("A step whose extents do not fit throws, and changes nothing") {
   Tagger model;
   Tagger other;
@@ -132,12 +146,21 @@ TEST_CASE("The padding of real targets counts in no loss, accuracy or statistic"
     CHECK((std::isnan(metrics.accuracy) || metrics.accuracy == trainer.evaluate(whole).accuracy));
     CHECK_THROWS_WITH(trainer.step(Batch<Frames>(2, 3), Batch<Frames>(2, 4)),
                       Contains("3, 2]") && Contains("4, 2]"));
-    return metrics;
+    return metrics.accuracy;
   };
   check(MSELoss{});
   check(HuberLoss{});
-  CHECK(check(BCEWithLogitsLoss{.pos_weight = {2, 3}}).accuracy > 0);
+  CHECK(check(BCEWithLogitsLoss{.pos_weight = {2, 3}}) > 0);
   check(FunctionLoss{[](auto output, auto target) { return sum<2>(abs(output - target)); }});
+}
+
+TEST_CASE("A target is masked also if the loss function fixes its length") {
+  const FunctionLoss loss{[](auto output, auto target) { return square(sum<1>(output) - target); }};
+  const std::vector<std::vector<float>> targets{{1}, {2, 3}};
+  const RaggedDataset data{std::vector{Tensor<Frames>{{1, 2}}, Tensor<Frames>{{3, 5}}}, targets};
+  Regressor model;
+  fill(model.parameters(), 0);
+  CHECK(whole_step(model, loss, data).back() == Approx((1 + 4 + 9) / 3.0));
 }
 
 TEST_CASE("A loss that mixes samples gets the whole padded batch") {

@@ -13,7 +13,7 @@ namespace lamina::inline LAMINA_ISA::detail {
 
 template <class Context>
 inline constexpr bool has_dynamic_extent =
-    PredictionIn<Context>::is_dynamic || TargetIn<Context>::is_dynamic;
+    has_dynamic_field<List<PredictionIn<Context>, TargetIn<Context>>>;
 
 // Throws, naming the loss, unless the target has the prediction's extents.
 template <class Context>

@@ -3,6 +3,7 @@
 // traced_loss.hpp plans and runs that graph.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <bit>
 #include <cstddef>
@@ -53,6 +54,12 @@ LAMINA_LAZY Term rows_of_samples(Term x) {
   return reshape(transpose(x, 0, batch_axis), {SymInt::batch(), size.per_sample()});
 }
 
+// Returns how many extents a type declares as dynamic. A function can make one of them static, by
+// combining it with a static extent.
+inline Index declared_dynamic(const ValueType& type) {
+  return std::count(type.shape.begin(), type.shape.end(), dynamic);
+}
+
 // Gives the inputs' dynamic extents their symbols, and adds the masks to the graph's inputs.
 LAMINA_LAZY void size_loss_inputs(OpGraphWriter& writer, const LossFunction& loss) {
   writer.size_inputs();
@@ -60,24 +67,27 @@ LAMINA_LAZY void size_loss_inputs(OpGraphWriter& writer, const LossFunction& los
   for (std::size_t i = loss.predictions; loss.masked && i < loss.inputs.size(); ++i) {
     ValueType mask = graph.inputs[i];
     mask.type = graph.scalar;
-    if (!mask.size.is_static()) push_back(graph.inputs, mask);
+    if (declared_dynamic(mask) > 0) push_back(graph.inputs, mask);
   }
 }
 
 // Returns a target's mask in a shape that broadcasts to these extents. The result does not exist
 // unless they have the mask's batch axis and dynamic axes, in order and perhaps flattened.
-LAMINA_LAZY Term aligned_mask(Term mask, const Extents& extents) {
+LAMINA_LAZY Term aligned_mask(Term mask, const ValueType& target, const Extents& extents) {
+  if (mask.extents() == extents) return mask;
   Extents kept;
   for (int axis = 0; axis < mask.rank(); ++axis) {
     if (!mask.extent(axis).is_static()) kept.push_back(mask.extent(axis));
   }
+  if (kept.rank <= declared_dynamic(target)) return {};
   Extents aligned = extents;
   int used = 0;
   for (int axis = 0; axis < extents.rank; ++axis) {
     aligned[axis] = 1;
     if (extents[axis].is_static()) continue;
-    while (used < kept.rank && aligned[axis] != extents[axis])
+    while (used < kept.rank && aligned[axis] != extents[axis]) {
       aligned[axis] = aligned[axis] * kept[used++];
+    }
     if (aligned[axis] != extents[axis]) return {};
   }
   if (used < kept.rank) return {};
@@ -86,6 +96,19 @@ LAMINA_LAZY Term aligned_mask(Term mask, const Extents& extents) {
     if (mask.extent(axis).is_static()) mask = slice(mask, axis, 0, 1);
   }
   return reshape(mask, aligned);
+}
+
+// Returns whether a function may count the padding of a target that has no mask in its result.
+// Ignored labels add nothing to a sum, but they count in a mean along their axis.
+LAMINA_LAZY bool may_count_padding(const TermGraph& terms, Term target, const ValueType& type) {
+  Index symbolic = 0;
+  for (const SymInt& extent : target.extents()) symbolic += extent.has_symbols() ? 1 : 0;
+  bool counts = type.type != DType::i64 || symbolic < declared_dynamic(type);
+  for (TermId id = 0; id < terms.size(); ++id) {
+    counts = counts ||
+             (terms[id].primitive == Primitive::batch_count && terms[id].with.start.has_symbols());
+  }
+  return counts;
 }
 
 // Returns the losses with zeros at the padding, if they have one for each position of a padded
@@ -97,12 +120,14 @@ LAMINA_LAZY Term mask_padding(Term losses, const LossFunction& loss, MaskedResul
   for (std::size_t i = loss.predictions; i < loss.inputs.size(); ++i) {
     TargetPadding& rule = result.padding.targets.emplace_back();
     rule.label = losses.graph->ignored_label;
-    if (!loss.masked || !product(tracer.term_at(i).extents()).has_symbols()) continue;
-    const Term mask = aligned_mask(detach(tracer.term_at(next_mask++)), losses.extents());
+    if (!loss.masked || declared_dynamic(loss.inputs[i]) == 0) continue;
+    const Term mask =
+        aligned_mask(detach(tracer.term_at(next_mask++)), loss.inputs[i], losses.extents());
     if (mask.exists() && result.target == no_value) {
       result.target = i - loss.predictions;
       losses = where(mask > 0, losses, 0);
-    } else if (!mask.exists() && loss.inputs[i].type != DType::i64) {
+    } else if (!mask.exists() &&
+               may_count_padding(*losses.graph, tracer.term_at(i), loss.inputs[i])) {
       rule.refusal =
           "the FunctionLoss would count the padding. Have it return a value for each position of "
           "the target, or have the data set's pad_values() give the targets a value that it skips";
@@ -111,8 +136,8 @@ LAMINA_LAZY Term mask_padding(Term losses, const LossFunction& loss, MaskedResul
   if (result.target == no_value && product(losses.extents()).has_symbols()) {
     result.padding.refusal =
         "the mean of the FunctionLoss would count the padding, since its result does not have the "
-        "positions of a target. Give the data set such a target, or return one value for each "
-        "sample";
+        "positions of a target. Give the data set such a target, or use a mask to return one "
+        "value for each sample";
   }
   return losses;
 }
