@@ -53,7 +53,7 @@ LAMINA_INSTANCE std::string read_text_file<>(const std::filesystem::path&, const
 
 // These entries read and write npy files. Labels are read as std::int64_t.
 LAMINA_INSTANCE NpyFile::NpyFile(const std::filesystem::path&);
-LAMINA_INSTANCE void NpyFile::check_shape<>(std::span<const Index>) const;
+LAMINA_INSTANCE std::vector<Index> NpyFile::extents_as<>(std::span<const Index>) const;
 LAMINA_INSTANCE void NpyFile::read<std::int64_t>(std::int64_t*);
 LAMINA_INSTANCE void write_npy<>(const std::filesystem::path&, std::string_view,
                                  std::span<const Index>, std::span<const std::byte>);

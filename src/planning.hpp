@@ -62,7 +62,8 @@ LAMINA_INSTANCE double check_model_gradients(const ModelCore<Cpu, double>&, cons
       const std::vector<TensorInfo>&, State<Cpu>&, std::string_view, const AnyInitialiser&, Seed); \
   LAMINA_INSTANCE struct InsertedOps<Cpu, T>;                                                      \
   LAMINA_INSTANCE std::vector<ProfileRow> time_operations<Cpu>(                                    \
-      const ModelCore<Cpu, T>&, Index, std::span<const void*>, const ProfileOptions&);
+      const ModelCore<Cpu, T>&, const InputExtents&, std::span<const void*>,                       \
+      const ProfileOptions&);
 LAMINA_INSTANCES_FOR(float)
 LAMINA_INSTANCES_FOR(double)
 #undef LAMINA_INSTANCES_FOR

@@ -95,7 +95,8 @@ struct AttentionOperands {
   // Returns how many of the first keys the causal rule lets a query see.
   LAMINA_HOST_DEVICE Index keys_seen_by(Index query) const {
     const Index end = query + first_position + 1;
-    return !causal || end > keys ? keys : (end > 0 ? end : 0);
+    if (!causal || end > keys) return keys;
+    return end > 0 ? end : 0;
   }
 };
 

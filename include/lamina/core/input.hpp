@@ -166,20 +166,22 @@ concept FitsElement = std::is_same_v<Given, Wanted> ||
 // Holds if each of the fields `Given` has the element type of the matching one of `Wanted`, and a
 // shape that fits it. A batch may have a static extent where a model has a dynamic one.
 template <class Given, class Wanted>
+concept FitsField =
+    is_typed<Given> == is_typed<Wanted> && FitsShape<ShapeOf<Given>, ShapeOf<Wanted>> &&
+    FitsElement<typename Typed<Given>::Element, typename Typed<Wanted>::Element>;
+template <class Given, class Wanted>
 inline constexpr bool fields_fit = std::is_same_v<Given, Wanted>;
 template <Field... Given, Field... Wanted>
   requires(sizeof...(Given) == sizeof...(Wanted))
 inline constexpr bool fields_fit<List<Given...>, List<Wanted...>> =
-    ((is_typed<Given> == is_typed<Wanted> && FitsShape<ShapeOf<Given>, ShapeOf<Wanted>> &&
-      FitsElement<typename Typed<Given>::Element, typename Typed<Wanted>::Element>) &&
-     ...);
+    (std::size_t{FitsField<Given, Wanted>} + ... + 0) == sizeof...(Given);
 
 // Returns the `InputExtents::lengths` of a batch, which are the extents of its tensors on the axes
 // that the fields F declare as dynamic.
 template <Field... F, concepts::Tensors X>
 auto lengths_of(List<F...> /*fields*/, [[maybe_unused]] const X& batch) {
   std::array<Index, to_size((0 + ... + dynamic_axes<ShapeOf<F>>))> lengths{};
-  if constexpr ((ShapeOf<F>::is_dynamic || ...)) {
+  if constexpr (std::tuple_size_v<decltype(lengths)> > 0) {
     Index* next = lengths.data();
     const auto add = [&](const auto& declared, const auto& extents) {
       for (std::size_t axis = 0; axis != declared.size(); ++axis) {
@@ -195,7 +197,7 @@ auto lengths_of(List<F...> /*fields*/, [[maybe_unused]] const X& batch) {
 template <class Fields>
 inline constexpr bool has_dynamic_field = false;
 template <Field... F>
-inline constexpr bool has_dynamic_field<List<F...>> = (ShapeOf<F>::is_dynamic || ...);
+inline constexpr bool has_dynamic_field<List<F...>> = (0 + ... + dynamic_axes<ShapeOf<F>>) > 0;
 
 // `TypedList<Fields, Scalar>` is the `List` of `Fields` with each written as an `Of`.
 template <ModelScalar Scalar, Field... F>
