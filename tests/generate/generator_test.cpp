@@ -27,6 +27,8 @@ enum class Case : std::uint8_t {
   sliding_window,
   relative_bias,
   attention_by_hand,
+  softmax_by_hand,
+  sliced_mask,
   cross_attention,
   transformer_layers,
   recurrent,
@@ -40,6 +42,8 @@ enum class Case : std::uint8_t {
   bidirectional,
   centring,
   flipped,
+  shifted_mask,
+  unmasked_total,
   scaled_by_length,
 };
 
@@ -74,6 +78,18 @@ struct Block {
     if (chosen == Case::attention_by_hand) {
       const auto scores = matmul(q, transpose<2, 3>(heads_of(x))) / 2;
       return matmul(softmax<3>(where(tril(ones_like(scores)) != 0, scores, hidden)), heads_of(x));
+    }
+    if (chosen == Case::softmax_by_hand || chosen == Case::unmasked_total) {
+      const auto scores = matmul(q, transpose<2, 3>(heads_of(x)));
+      const auto masked = where(ahead > 0, hidden, scores);
+      const auto weights = exp(masked - unsqueeze<3>(amax<3>(masked)));
+      const auto total = sum<3>(chosen == Case::unmasked_total ? exp(scores) : weights);
+      return matmul(weights / unsqueeze<3>(total), heads_of(x));
+    }
+    if (chosen == Case::sliced_mask || chosen == Case::shifted_mask) {
+      const auto lower = tril(ones_like(buffer<"mask", Shape<65, 65>>(Normal{}))) != 0;
+      const auto rows = chosen == Case::shifted_mask ? slice<0, 1>(lower) : slice<0, 0, -1>(lower);
+      return scaled_dot_product_attention(q, k, v, narrow_as<1>(narrow_as<0, 1>(rows, x), x));
     }
     if (chosen == Case::cross_attention) {
       const auto encoded = heads_of(tanh(layer<"encoder", Linear<width>>(memory - mean(memory))));
@@ -190,7 +206,7 @@ TEST_CASE("A Generator that refuses a call loses nothing") {
   CHECK_THROWS_WITH(generator.feed(Tokens(559)), Contains("its max_extent is 560"));
   CHECK_THROWS_WITH(generator.feed(Tokens{}), Contains("at least one position"));
   CHECK_THROWS_WITH(generator.rewind(3), Contains("from 0 to 2, not 3"));
-  CHECK_THROWS_WITH(generator.reset(Memory(1, 0)), Contains("1 or more"));
+  CHECK_THROWS_WITH(generator.reset(Memory(1, 0)), Contains("1 or more, not [0]"));
   // A prompt of this length takes two steps, and only the second fails.
   Tokens more(520, 4);
   more.back() = vocabulary;
@@ -218,6 +234,8 @@ TEST_CASE("A model that looks ahead is refused, with the name of the layer") {
       {Case::bidirectional, "GRU (layer \"lower.gru\") may look ahead"},
       {Case::centring, "mean (layer \"upper\") looks ahead"},
       {Case::flipped, "flip (layer \"upper\") looks ahead"},
+      {Case::shifted_mask, "\"upper.scaled_dot_product_attention\") looks ahead"},
+      {Case::unmasked_total, "sum (layer \"upper\") looks ahead"},
       {Case::scaled_by_length, "flip (layer \"upper\") looks ahead"},
   }));
   CHECK_THROWS_WITH(Generator{model_of(which)}, Contains(words));

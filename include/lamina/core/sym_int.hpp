@@ -168,6 +168,8 @@ class Symbols {
   // This is true if `agree` has replaced a symbol since the graph was started. The graph must then
   // be written again, so that equal sizes are the same polynomial.
   bool has_replaced = false;
+  // This is true if the last length counts a step's new positions, and belongs to no input.
+  bool has_step = false;
   // This is the path of the layer that is being written, or null if the graph is complete.
   const std::string* path = nullptr;
 };

@@ -155,16 +155,20 @@ class SymbolTable final : public Symbols {
     const Sizes sizes{batch.samples, values.data()};
     for (std::size_t i = 0; i < symbols_.size(); ++i) values[i] = symbols_[i].at(batch, sizes);
     if (!check || batch.samples == 0) return;
-    for (const Index one : batch.lengths) {
-      if (one == 0) fail("each dynamic extent of an input must be 1 or more, not ", batch.lengths);
-    }
     const std::span<const Index> lengths = batch.lengths;
     const std::size_t open =
         to_size(std::find(lengths.begin(), lengths.end(), dynamic) - lengths.begin());
+    // An error lists only the extents that the caller has given.
+    std::span<const Index> given = lengths;
+    if (has_step && !given.empty()) given = given.first(given.size() - 1);
+    if (open == 0 && !given.empty()) given = given.subspan(1);
+    for (const Index one : lengths) {
+      if (one == 0) fail("each dynamic extent of an input must be 1 or more, not ", given);
+    }
     for (const Guard& guard : guards_) {
       const bool waits = open < lengths.size() &&
                          (depends_on(guard.first, open) || depends_on(guard.second, open));
-      if (!waits) guard.check(sizes, lengths);
+      if (!waits) guard.check(sizes, given);
     }
   }
 

@@ -72,6 +72,7 @@ LAMINA_LAZY Bounds bounds_of(ElementOp op, const Bounds& a, const Bounds& b) {
       if (a.is_number()) return b.times(a.low);
       return b.is_number() ? a.times(b.low) : Bounds{};
     case ElementOp::divide:
+      if (a.is_zero() && !b.is_number()) return a;
       return b.is_number() && b.low != 0 ? a.times(1 / b.low) : Bounds{};
     case ElementOp::maximum:
       return {(std::max)(x.low, y.low), (std::max)(x.high, y.high)};
@@ -129,6 +130,11 @@ class Causality {
         return of_element(term, operand);
       case Primitive::softmax:
         return term.with.axis == key && operand(0).is_hidden() ? Bounds::exactly(0) : Bounds{};
+      case Primitive::slice: {
+        const bool keeps_positions = term.with.start == 0 && term.with.step == 1;
+        const bool along = term.with.axis == query || term.with.axis == key;
+        return keeps_positions || !along ? operand(0) : Bounds{};
+      }
       case Primitive::reshape:
       case Primitive::permute:
       case Primitive::expand:

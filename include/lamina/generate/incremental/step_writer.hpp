@@ -22,6 +22,7 @@ class StepWriter {
       lengths += to_size(std::count(input.shape.begin(), input.shape.end(), dynamic));
     }
     fresh_ = graph_.symbols->length(lengths);
+    graph_.symbols->has_step = true;
   }
 
   // These return the number of positions in a window, and the first of them.

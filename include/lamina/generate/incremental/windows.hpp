@@ -189,7 +189,7 @@ class WindowRules {
       case Primitive::insert:
         return along ? for_padding(use, term, fill) : same(use, axis);
       case Primitive::reduce:
-        return contains(term.with.axes, axis) ? mixed(use, false) : same(use, axis);
+        return contains(term.with.axes, axis) ? for_reduction(use, term) : same(use, axis);
       case Primitive::cumsum:
         return along ? mixed(use, true) : same(use, axis);
       case Primitive::softmax:
@@ -204,6 +204,14 @@ class WindowRules {
       default:
         return same(use, axis);
     }
+  }
+
+  // Zeros change no sum, and hidden scores no maximum.
+  Window for_reduction(const Use& use, const TermData& term) {
+    const Bounds later = above_diagonal(use.operand, use.axis);
+    const ReductionOp op = term.with.reduction;
+    return mixed(use, op == ReductionOp::sum ? later.is_zero()
+                                             : op == ReductionOp::max && later.is_hidden());
   }
 
   Window for_product(const Use& use, int last) {
