@@ -145,7 +145,6 @@ class Symbols {
   virtual SymInt minimum(const SymInt& a, const SymInt& b) = 0;
   virtual SymInt per_sample(const SymInt& a) = 0;
   virtual bool agree(const SymInt& a, const SymInt& b, std::string_view who) = 0;
-  // If `what` is empty, the guard needs the two sizes to be equal.
   // If `what` is empty, the two sizes must be equal.
   virtual void require_at_least(const SymInt& a, const SymInt& least, std::string_view who,
                                 std::string_view what) = 0;

@@ -105,7 +105,7 @@ class SymbolTable final : public Symbols {
   void require_at_least(const SymInt& a, const SymInt& least, std::string_view who,
                         std::string_view what) override {
     const bool known = std::any_of(guards_.begin(), guards_.end(), [&](const Guard& guard) {
-      return !guard.what.empty() && guard.first == a && guard.second == least;
+      return guard.what.empty() == what.empty() && guard.first == a && guard.second == least;
     });
     if (!known && path != nullptr) push_back(guards_, Guard{a, least, subject(who), text(what)});
   }
