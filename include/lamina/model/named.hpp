@@ -109,7 +109,11 @@ Tensor<S, Cpu, T> get_tensor(const std::vector<TensorInfo>& entries, const State
                              std::string_view name, TensorKind kind) {
   const TensorInfo& entry = checked_entry(entries, name, kind, dtype_of<T>, S::extents, is_flat<S>);
   Tensor<S, Cpu, T> values;
-  if constexpr (S::is_dynamic) values = Tensor<S, Cpu, T>(entry.size() / RowOf<S>::size);
+  if constexpr (S::is_dynamic) {
+    ExtentsOf<S> extents{entry.size()};
+    if constexpr (!is_flat<S>) std::copy_n(entry.shape().begin(), extents.size(), extents.begin());
+    values = Tensor<S, Cpu, T>(extents);
+  }
   if (kind == TensorKind::gradient) {
     state.read_gradient(entry, values.data());
   } else {
