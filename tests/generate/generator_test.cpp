@@ -34,9 +34,13 @@ enum class Case : std::uint8_t {
   recurrent,
   convolutions,
   shift_and_cumsum,
+  recurrent_over_positions,
   // These look ahead.
   plain_attention,
   leaky_mask,
+  cancelled_mask,
+  hidden_diagonal,
+  distant_keys,
   centred_convolution,
   unpadded_convolution,
   bidirectional,
@@ -69,6 +73,17 @@ struct Block {
     };
     if (chosen == Case::sliding_window || chosen == Case::leaky_mask) {
       return scaled_dot_product_attention(q, k, v, window(chosen == Case::leaky_mask ? 1 : 0));
+    }
+    if (chosen == Case::cancelled_mask) {
+      const auto cancelled = where(unsqueeze<1, 2>(tokens == 1), 1e5, 0.0);
+      return scaled_dot_product_attention(q, k, v, where(ahead > 0, -1e5, 0.0) + cancelled);
+    }
+    // The first query can see no key, so its softmax gives weight to all of them.
+    if (chosen == Case::hidden_diagonal) {
+      return scaled_dot_product_attention(q, k, v, where(ahead >= 0, -1e9, 0.0));
+    }
+    if (chosen == Case::distant_keys) {
+      return scaled_dot_product_attention(q, k, v, ahead <= 0 || ahead - 10000 > 0);
     }
     if (chosen == Case::relative_bias) {
       const auto bias = layer<"bias", Embedding<5, 1>>(clamp(-ahead, 0, 4));
@@ -121,6 +136,11 @@ struct Block {
         return transpose<1, 2>(convolve(transpose<1, 2>(x)));
       case Case::shift_and_cumsum:
         return slice<1, 0, -1>(pad<0, 0, 1, 0>(x)) + sin(cumsum<1>(x));
+      case Case::recurrent_over_positions: {
+        const auto place =
+            layer<"place", Embedding<64, width>>(positions<1>(tokens) + zeros_like(tokens));
+        return x + cumsum<1>(layer<"lstm", LSTM<width, NumLayers<2>>>(place));
+      }
       case Case::bidirectional:
         return layer<"gru", GRU<width / 2, Bidirectional>>(x);
       case Case::centring:
@@ -225,10 +245,34 @@ TEST_CASE("A Generator that refuses a call loses nothing") {
   CHECK_THROWS_WITH(generator.feed({1}), "the generator was moved from");
 }
 
+TEST_CASE("A parameter can be read with a dynamic extent on any axis") {
+  const Network model = model_of(Case::recurrent);
+  const auto table = get_parameter<Shape<vocabulary, dynamic>>(model, "table");
+  CHECK(table.extent(1) == width);
+  CHECK(std::ranges::equal(table, get_parameter<Shape<vocabulary, width>>(model, "table")));
+}
+
+TEST_CASE("A guard that two extents are equal is kept beside one that orders them") {
+  const std::string path;
+  detail::SymbolTable<> table;
+  table.path = &path;
+  const detail::SymInt square = table.length(0) * table.length(0);
+  const detail::SymInt area = table.length(1) * table.length(2);
+  detail::require_at_least(square, area, "first", "an area");
+  detail::require_equal(square, area, "second");
+  std::vector<Index> values;
+  const std::vector<Index> lengths{3, 2, 4};
+  CHECK_THROWS_WITH(table.resolve({1, lengths}, values, /*check=*/true),
+                    Contains("second needs extents that agree, but got 9 and 8"));
+}
+
 TEST_CASE("A model that looks ahead is refused, with the name of the layer") {
   const auto [which, words] = GENERATE(table<Case, std::string>({
       {Case::plain_attention, "\"upper.scaled_dot_product_attention\") looks ahead"},
       {Case::leaky_mask, "\"upper.scaled_dot_product_attention\") looks ahead"},
+      {Case::cancelled_mask, "\"upper.scaled_dot_product_attention\") looks ahead"},
+      {Case::hidden_diagonal, "\"upper.scaled_dot_product_attention\") looks ahead"},
+      {Case::distant_keys, "\"upper.scaled_dot_product_attention\") looks ahead"},
       {Case::centred_convolution, "Conv1d (layer \"upper.centred\") looks ahead"},
       {Case::unpadded_convolution, "Conv1d (layer \"upper.short\") changes the number"},
       {Case::bidirectional, "GRU (layer \"lower.gru\") may look ahead"},

@@ -45,15 +45,16 @@ struct Bounds {
     return {lowest, highest, query * factor, key * factor};
   }
 
-  // A score stays hidden when a bias or another score is added to it.
-  friend Bounds operator+(const Bounds& a, const Bounds& b) {
-    if (a.is_hidden() && !b.is_number()) return a.range();
-    if (b.is_hidden() && !a.is_number()) return b.range();
-    return {a.low + b.low, a.high + b.high, a.query + b.query, a.key + b.key};
+  // Returns the bounds of a sum. A real score is taken to stay hidden when a bias or another score
+  // is added to it, unless that has a known limit, which can then be checked.
+  Bounds plus(const Bounds& b, bool is_real) const {
+    if (is_real && is_hidden() && b.range().high == infinity) return {-infinity, range().high};
+    if (is_real && b.is_hidden() && range().high == infinity) return {-infinity, b.range().high};
+    return {low + b.low, high + b.high, query + b.query, key + b.key};
   }
 };
 
-// Returns the bounds of an elementwise function of two operands.
+// Returns the bounds of an elementwise function of two operands, other than a sum or a difference.
 LAMINA_LAZY Bounds bounds_of(ElementOp op, const Bounds& a, const Bounds& b) {
   const auto truth = [](bool always, bool never) {
     return Bounds{always ? 1.0 : 0.0, never ? 0.0 : 1.0};
@@ -64,10 +65,6 @@ LAMINA_LAZY Bounds bounds_of(ElementOp op, const Bounds& a, const Bounds& b) {
       Bounds{a.low - b.high, a.high - b.low, a.query - b.query, a.key - b.key}.range();
   const bool differ = gap.low > 0 || gap.high < 0;
   switch (op) {
-    case ElementOp::add:
-      return a + b;
-    case ElementOp::subtract:
-      return a + b.times(-1);
     case ElementOp::multiply:
       if (a.is_number()) return b.times(a.low);
       return b.is_number() ? a.times(b.low) : Bounds{};
@@ -94,7 +91,9 @@ LAMINA_LAZY Bounds bounds_of(ElementOp op, const Bounds& a, const Bounds& b) {
 template <int... Lazy>
 class Causality {
  public:
-  explicit Causality(const WholeGraph<Lazy...>& whole) : whole_(whole) {}
+  // With `on_diagonal`, the bounds are instead those of the elements where K equals Q.
+  Causality(const WholeGraph<Lazy...>& whole, bool on_diagonal)
+      : whole_(whole), on_diagonal_(on_diagonal) {}
 
   // Returns the bounds of a value's elements above the diagonal of these two axes.
   Bounds above_diagonal(std::size_t value, int query, int key, int depth = 0) {
@@ -125,7 +124,7 @@ class Causality {
                                    : static_cast<double>(term.with.number));
       case Primitive::positions:
         if (term.with.axis != query && term.with.axis != key) return {};
-        return {0, 0, term.with.axis == query ? 1.0 : 0.0, term.with.axis == key ? 1.0 : 0.0};
+        return on_diagonal_ || term.with.axis == query ? Bounds{0, 0, 1, 0} : Bounds{0, 0, 0, 1};
       case Primitive::element:
         return of_element(term, operand);
       case Primitive::softmax:
@@ -161,6 +160,10 @@ class Causality {
       if (term.type == ElementType::boolean) return bounds_of(ElementOp::not_equal, x, {0, 0});
       return x.is_number() && x.low == 1 ? x : Bounds{};
     }
+    if (op == ElementOp::add || op == ElementOp::subtract) {
+      return operand(0).plus(operand(1).times(op == ElementOp::add ? 1 : -1),
+                             term.type == ElementType::real);
+    }
     if (op != ElementOp::where) {
       return count_operands(op) == 2 ? bounds_of(op, operand(0), operand(1)) : Bounds{};
     }
@@ -186,6 +189,7 @@ class Causality {
   }
 
   const WholeGraph<Lazy...>& whole_;
+  bool on_diagonal_;
   std::map<std::tuple<std::size_t, int, int>, Bounds> found_;
 };
 

@@ -146,7 +146,9 @@ class StepGraph {
       const bool is_all = axis >= 0 && need.part[axis].span == Span::all;
       if (is_padded && (axis < 0 || is_all))
         whole_.refuse(value, "is padded in a way that a cache cannot hold");
-      if (is_padded || (is_all && whole_.is_fed(value))) need.source = Source::cache;
+      // A function of the positions alone is computed again, but a layer may have a state.
+      const bool is_kept = whole_.is_fed(value) || whole_.is_layer(value);
+      if (is_padded || (is_all && is_kept)) need.source = Source::cache;
       needs_fresh = needs_fresh || need.source == Source::cache || rules_.is_recurrent(value);
     }
     if (axis >= 0 && needs_fresh) require(value, with_span(axis, Span::fresh), value);

@@ -14,8 +14,8 @@ namespace lamina::inline LAMINA_ISA::detail::trace {
 template <int... Lazy>
 class StepWriter {
  public:
-  // The count of new positions comes after all the
-  // dynamic extents of the inputs in a step's `InputExtents::lengths`.
+  // The count of new positions comes after all the dynamic extents of the inputs in a step's
+  // `InputExtents::lengths`.
   explicit StepWriter(WholeGraph<Lazy...>& whole) : whole_(whole) {
     std::size_t lengths = 0;
     for (const ValueType& input : graph_.inputs) {

@@ -33,7 +33,9 @@ LAMINA_LAZY Term convolve_by_slices(const Geometry& g, Term x, Term weight, cons
     const WindowAxis& window = axis == 2 ? g.y : g.x;
     const SymInt reach = (result[axis] - 1) * window.stride + window.span();
     const SymInt after = reach - x.extent(axis) - window.padding;
-    x = pad(x, axis, window.padding, after.is_static() ? (std::max)(after.constant, Index{0}) : 0);
+    // With a stride, the last window of a dynamic axis may reach any way into the padding.
+    const Index behind = after.is_static() ? (std::max)(after.constant, Index{0}) : window.padding;
+    x = pad(x, axis, window.padding, behind);
   }
   std::vector<Term> pieces;
   for (Index i = 0; i < g.y.kernel * g.x.kernel; ++i) {

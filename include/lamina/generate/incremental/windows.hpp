@@ -49,7 +49,7 @@ class WindowRules {
  public:
   static constexpr std::string_view looks_ahead = "looks ahead";
 
-  explicit WindowRules(const WholeGraph<Lazy...>& whole) : whole_(whole), causality_(whole) {}
+  explicit WindowRules(const WholeGraph<Lazy...>& whole) : whole_(whole) {}
 
   // Returns what is needed of operand number `i` to compute a part of `value`. If the part leaves
   // positions to come, `blame` is the latest slice on the way here that moved it forwards.
@@ -125,7 +125,12 @@ class WindowRules {
         extents[key] != whole_.length) {
       return {};
     }
-    return causality_.above_diagonal(value, query, key);
+    const Bounds later = causality_.above_diagonal(value, query, key);
+    // A finite score is hidden only by comparison with a higher one. If the first query's own key
+    // is hidden too, it has none, and its softmax gives weight to every later key.
+    const bool is_relative = later.is_hidden() && later.range().high > -Bounds::infinity;
+    return is_relative && diagonal_.above_diagonal(value, query, key).is_hidden() ? Bounds{}
+                                                                                  : later;
   }
 
   Window for_layer(const Use& use) {
@@ -153,6 +158,10 @@ class WindowRules {
       if (is_causal &&
           whole_.terms[operands[1]].extents[1] != whole_.terms[operands[0]].extents[1]) {
         whole_.refuse(use.value, "is causal over keys of another length than its queries");
+      }
+      // The kernel takes the queries to be the last of the keys' positions.
+      if (is_causal && use.part[1].high != use.part[1].extra) {
+        whole_.refuse(use.value, "is cut short both before and after it attends");
       }
       return same(use, 1);
     }
@@ -282,7 +291,8 @@ class WindowRules {
   }
 
   const WholeGraph<Lazy...>& whole_;
-  Causality<Lazy...> causality_;
+  Causality<Lazy...> causality_{whole_, /*on_diagonal=*/false};
+  Causality<Lazy...> diagonal_{whole_, /*on_diagonal=*/true};
 };
 
 }  // namespace lamina::inline LAMINA_ISA::detail::trace
