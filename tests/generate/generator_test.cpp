@@ -86,7 +86,9 @@ struct Block {
       return scaled_dot_product_attention(q, k, v, ahead <= 0 || ahead - 10000 > 0);
     }
     if (chosen == Case::relative_bias) {
-      const auto bias = layer<"bias", Embedding<5, 1>>(clamp(-ahead, 0, 4));
+      const auto bucket = clamp(-ahead, 0, 4);
+      const auto bias = layer<"bias", Embedding<5, 1>>(bucket) +
+                        embedding(bucket, parameter<"table", Shape<5, 1>>(Normal{}));
       return scaled_dot_product_attention(q, k, v,
                                           select<4, 0>(bias) + where(ahead > 0, -1e9, 0.0));
     }
