@@ -67,8 +67,7 @@ struct Trial {
     const auto dy = dice.buffer<T>(batch * G.out_size());
     Results<T> results{harness::Buffer<T>(dy.size()), harness::Buffer<T>(batch * G.in_size()),
                        weight, bias};
-    Scratch scratch{1,
-                    Way::workspace({.precision = precision}, batch, true, room.value_or(size))};
+    Scratch scratch{1, Way::workspace({.precision = precision}, batch, true, room.value_or(size))};
     Queue<Cuda> queue = scratch.queue();
     queue.precision = precision;
     const ConvolutionOperands<T> operands{.batch = batch,
