@@ -20,6 +20,7 @@ class Arguments {
 
   // Of the option that `next` has just given.
   const std::string& value() {
+    if (words_.empty()) throw std::invalid_argument("there are no arguments");
     if (empty()) throw std::invalid_argument(words_.back() + " needs a value");
     return next();
   }

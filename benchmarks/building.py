@@ -12,6 +12,8 @@ from contestants import BenchmarkError, output_of
 from driver import HERE, say
 
 ARCHITECTURES = {"native": "native", "avx2": "haswell"}
+# A change to any of these files makes every program out of date.
+SOURCES = ("benchmarks/**/*.[ch]pp", "examples/*.cpp", "include/**/*.hpp")
 
 
 class Compiler:
@@ -52,7 +54,7 @@ class Compiler:
         command = [word for word in self.command if not word.startswith("-DLAMINA_WITH_")]
         command += ["-DNDEBUG", f"-I{HERE}", str(source), "-o", str(program), "-pthread", *flags]
         digest = hashlib.sha256(repr((self.name, command, text)).encode())
-        for path in sorted([*HERE.glob("*.[ch]pp"), *HERE.parent.glob("include/**/*.hpp")]):
+        for path in sorted(path for pattern in SOURCES for path in HERE.parent.glob(pattern)):
             digest.update(path.read_bytes())
         if not (program.exists() and stamp.exists() and stamp.read_text() == digest.hexdigest()):
             say(f"Building {program}")
@@ -63,12 +65,14 @@ class Compiler:
             stamp.write_text(digest.hexdigest())
         return program
 
+    def build_all(self, sources: dict[str, str]) -> dict[str, Path]:
+        """A program for each of these sources, by name. They are compiled side by side."""
+        with ThreadPoolExecutor(int(os.environ.get("CMAKE_BUILD_PARALLEL_LEVEL") or 1)) as pool:
+            return dict(zip(sources, pool.map(self.build, sources, sources.values()), strict=True))
+
     def build_workloads(self, types: dict[str, str]) -> dict[str, Path]:
         """A program for each of these types of workloads, by name."""
-
-        def build_one(name: str) -> Path:
-            macros = f'#define LAMINA_WORKLOAD {types[name]}\n#define LAMINA_COMPILER "{self.name}"'
-            return self.build(name, f'{macros}\n#include "main.cpp"\n')
-
-        with ThreadPoolExecutor(int(os.environ.get("CMAKE_BUILD_PARALLEL_LEVEL") or 1)) as pool:
-            return dict(zip(types, pool.map(build_one, types), strict=True))
+        rest = f'#define LAMINA_COMPILER "{self.name}"\n#include "main.cpp"\n'
+        return self.build_all(
+            {name: f"#define LAMINA_WORKLOAD {kind}\n{rest}" for name, kind in types.items()}
+        )

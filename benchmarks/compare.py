@@ -150,7 +150,7 @@ def on_cpu(options: argparse.Namespace, report: Report) -> None:
         times = compiling.measure_compiling(compiler, options.rounds)
         report.add("compiling", times, compiling.compiling_markdown(times, built_by))
     report.measure(
-        "compiling forward.cpp",
+        "compiling the traced examples",
         options.compilers or list(filter(compiling.program_of, compiling.COMPILERS)),
         lambda name: [compiling.measure_forward(name, compiler, options.rounds)],
         lambda results: compiling.forward_markdown(results, compiler.flags),

@@ -17,8 +17,8 @@ from driver import HERE, say
 from report import table
 
 QUICKSTART = HERE.parent / "examples" / "quickstart.cpp"
-FORWARD = HERE.parent / "examples" / "forward.cpp"
-# These are the programs to look for, for each row of the comparison of forward.cpp.
+TRACED = ("forward.cpp", "llama.cpp")  # these examples are compared with the quickstart
+# These are the programs to look for, for each row of that comparison.
 COMPILERS = {
     "g++": ["g++"],
     "clang": ["clang++-19", "clang++"],
@@ -26,6 +26,7 @@ COMPILERS = {
     "nvcc-cuda": ["nvcc"],
 }
 NVCC_FLAGS = ["-x", "cu", "-arch=sm_90", "--expt-relaxed-constexpr", "-DLAMINA_WITH_CUDA"]
+MODEL_TYPE = r"(Model<\w+, (?:Shape<[\d, ]+>|Of<[\w:]+, Shape<dynamic>>))>"
 EIGEN = "Multiplying two `Eigen::MatrixXf`"
 REBUILD = "The quickstart after an edit, with `lamina::precompiled`"
 HEADER_ONLY: dict[str, tuple[Path, list[str]]] = {
@@ -96,7 +97,7 @@ class ForwardTimes:
 
     compiler: str
     quickstart: float
-    forward: float
+    traced: dict[str, float]  # by file
 
 
 def program_of(name: str) -> str | None:
@@ -105,7 +106,7 @@ def program_of(name: str) -> str | None:
 
 def on_gpu(source: Path, folder: str) -> Path:
     """Copies an example, and puts Cuda in the type of each of its models."""
-    text, count = re.subn(r"(Model<\w+, Shape<[\d, ]+>)>", r"\1, Cuda>", source.read_text())
+    text, count = re.subn(MODEL_TYPE, r"\1, Cuda>", source.read_text())
     if count == 0:
         raise BenchmarkError(f"found no model's type in {source} to put Cuda in")
     changed = Path(folder, source.name)
@@ -114,7 +115,7 @@ def on_gpu(source: Path, folder: str) -> Path:
 
 
 def measure_forward(name: str, compiler: Compiler, rounds: int) -> ForwardTimes:
-    """Times forward.cpp and the quickstart in turn, with the compiler of this name."""
+    """Times the traced examples and the quickstart in turn, with the compiler of this name."""
     program = program_of(name)
     if program is None:
         raise BenchmarkError(f"found no {COMPILERS[name][-1]}")
@@ -125,26 +126,29 @@ def measure_forward(name: str, compiler: Compiler, rounds: int) -> ForwardTimes:
         flags = [f"-Xcompiler={word}" if word.startswith(host_only) else word for word in flags]
         flags += NVCC_FLAGS
     other.command = [program, *flags, "-DNDEBUG"]
-    times: list[list[float]] = [[], []]
     with TemporaryDirectory() as folder:
-        sources = [QUICKSTART, FORWARD]
+        sources = [QUICKSTART, *map(QUICKSTART.with_name, TRACED)]
         if name == "nvcc-cuda":
             sources = [on_gpu(source, folder) for source in sources]
+        times: list[list[float]] = [[] for _ in sources]
         for number in range(rounds):
-            say(f"Compiling forward.cpp with {name}: round {number + 1} of {rounds}")
+            say(f"Compiling the traced examples with {name}: round {number + 1} of {rounds}")
             for source, each in zip(sources, times, strict=True):
                 each.append(other.time(source))
-    return ForwardTimes(name, median(times[0]), median(times[1]))
+    quickstart, *traced = map(median, times)
+    return ForwardTimes(name, quickstart, dict(zip(TRACED, traced, strict=True)))
 
 
 def forward_markdown(results: list[ForwardTimes], flags: list[str]) -> str:
     rows = [
         {
             "Compiler": each.compiler,
+            "Program": f"`{file}`",
+            "Time": f"{seconds:.1f} s",
             "The quickstart": f"{each.quickstart:.1f} s",
-            "`forward.cpp`": f"{each.forward:.1f} s",
-            "Ratio": f"{each.forward / each.quickstart:.2f}",
+            "Ratio": f"{seconds / each.quickstart:.2f}",
         }
         for each in results
+        for file, seconds in each.traced.items()
     ]
     return f"Compiling header-only, with `{' '.join(flags)}`:\n\n{table(rows)}"

@@ -44,16 +44,20 @@ std::vector<double> time_calls(const auto& call, double seconds) {
   return times;
 }
 
-// The most bytes that this process has had resident, or 0 outside Linux. getrusage would count the
-// memory of the program that started it too.
-inline std::size_t peak_memory() {
+// Returns the bytes in a field of this process's status, or 0 outside Linux.
+inline std::size_t memory_in(std::string_view field) {
   std::ifstream status{"/proc/self/status"};
   std::size_t kibibytes = 0;
   for (std::string word; status >> word;) {
-    if (word == "VmHWM:") status >> kibibytes;
+    if (word == field) status >> kibibytes;
   }
   return kibibytes * 1024;
 }
+
+// The most bytes that this process has had resident. getrusage would count the memory of the
+// program that started it too.
+inline std::size_t peak_memory() { return memory_in("VmHWM:"); }
+inline std::size_t resident_memory() { return memory_in("VmRSS:"); }
 
 std::string json_array(const auto& numbers) {
   std::ostringstream out;

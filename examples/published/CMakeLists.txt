@@ -7,6 +7,18 @@ if(PkgConfig_FOUND AND NOT CMAKE_CROSSCOMPILING)
   pkg_check_modules(sound_libraries QUIET IMPORTED_TARGET sndfile samplerate)
 endif()
 
+# NAME_network.hpp is ../NAME.cpp without its main, in the namespace NAME. So each network is written
+# once, and those two programs remain single files. The benchmarks use these headers too.
+foreach(name llama minilm)
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ../${name}.cpp)
+  file(READ ../${name}.cpp program)
+  if(NOT program MATCHES "^(.*\n)(using namespace lamina;.*\n)int main\\(")
+    message(FATAL_ERROR "Found no network before main in examples/${name}.cpp.")
+  endif()
+  set(header "#pragma once\n${CMAKE_MATCH_1}namespace ${name} {\n${CMAKE_MATCH_2}}\n")
+  file(CONFIGURE OUTPUT ${name}_network.hpp CONTENT "@header@" @ONLY)
+endforeach()
+
 if(NOT nlohmann_json_FOUND OR NOT ICU_FOUND)
   message(STATUS "Lamina: no nlohmann_json or no ICU, so no chat, search or transcribe example. "
                  "Install nlohmann-json3-dev and libicu-dev.")
@@ -30,18 +42,6 @@ function(add_published_example name)
   target_include_directories(${name} PRIVATE "${CMAKE_CURRENT_BINARY_DIR}")
   set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/examples")
 endfunction()
-
-# NAME_network.hpp is ../NAME.cpp without its main, in the namespace NAME. So each network is written
-# once, and those two programs remain single files.
-foreach(name llama minilm)
-  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ../${name}.cpp)
-  file(READ ../${name}.cpp program)
-  if(NOT program MATCHES "^(.*\n)(using namespace lamina;.*\n)int main\\(")
-    message(FATAL_ERROR "Found no network before main in examples/${name}.cpp.")
-  endif()
-  set(header "#pragma once\n${CMAKE_MATCH_1}namespace ${name} {\n${CMAKE_MATCH_2}}\n")
-  file(CONFIGURE OUTPUT ${name}_network.hpp CONTENT "@header@" @ONLY)
-endforeach()
 
 add_published_example(chat)
 add_published_example(search)
