@@ -22,16 +22,13 @@ if(UNIX)
   target_include_directories(lamina_readers_benchmark PRIVATE "${PROJECT_SOURCE_DIR}/tests")
 endif()
 
-# published.py compiles these by itself, so the targets only show scripts/test-slow that they still
-# build. A build with tests leaves them out, because CI lints each of its targets and has no time.
-if(NOT LAMINA_BUILD_TESTS)
-  foreach(name lengths minilm resnet smollm2)
-    add_executable(lamina_${name}_benchmark published/${name}.cpp)
-    target_link_libraries(lamina_${name}_benchmark PRIVATE lamina::lamina)
-    target_include_directories(lamina_${name}_benchmark
-                               PRIVATE "${PROJECT_BINARY_DIR}/examples/published")
-  endforeach()
-endif()
+# published.py compiles these by itself, so the targets serve only the lint and scripts/test-slow.
+foreach(name lengths minilm resnet smollm2)
+  add_executable(lamina_${name}_benchmark published/${name}.cpp)
+  target_link_libraries(lamina_${name}_benchmark PRIVATE lamina::lamina)
+  target_include_directories(lamina_${name}_benchmark
+                             PRIVATE "${PROJECT_BINARY_DIR}/examples/published")
+endforeach()
 
 add_library(lamina_kernels_check OBJECT kernels_check.cpp)
 target_link_libraries(lamina_kernels_check PRIVATE lamina::lamina)
