@@ -137,7 +137,8 @@ struct Block {
       case Case::unpadded_convolution:
         return transpose<1, 2>(convolve(transpose<1, 2>(x)));
       case Case::shift_and_cumsum:
-        return slice<1, 0, -1>(pad<0, 0, 1, 0>(x)) + sin(cumsum<1>(x));
+        return slice<1, 0, -1>(pad<0, 0, 1, 0>(x)) + sin(cumsum<1>(x)) -
+               unsqueeze<1>(tanh(select<1, 0>(x)));
       case Case::recurrent_over_positions: {
         const auto place =
             layer<"place", Embedding<64, width>>(positions<1>(tokens) + zeros_like(tokens));

@@ -65,6 +65,7 @@ FrozenNetwork<D>::FrozenNetwork(const NetworkSource& its_source, OpGraph its_gra
          options.max_extent);
   }
   if (options.threads < 1) fail(source.owner, " needs 1 or more threads, not ", options.threads);
+  if (options.quantization > Quantization::int8) fail(source.owner, " got an unknown quantization");
   if (has_steps()) {
     step = source.add_step(graph);
     graph.inference_outputs = step.constants;

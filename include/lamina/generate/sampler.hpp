@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "lamina/core/element.hpp"
+#include "lamina/core/error.hpp"
 #include "lamina/core/random.hpp"
 
 namespace lamina::inline LAMINA_ISA {

@@ -85,6 +85,8 @@ class WholeGraph {
   bool varies(std::size_t value) const { return facts_[value].varies; }
   // Returns whether a value depends on the contents of the first input.
   bool is_fed(std::size_t value) const { return facts_[value].is_fed; }
+  // Returns whether a value has no time axis, and changes as positions are added.
+  bool is_summary(std::size_t value) const { return facts_[value].is_summary; }
   bool is_layer(std::size_t value) const {
     return value >= graph.inputs.size() && !graph.producer_of(value).is_function();
   }
@@ -98,10 +100,10 @@ class WholeGraph {
     return axes;
   }
 
-  // Returns the first of the values that lead to this one which varies and has no time axis.
+  // Returns the first of the values that lead to this one which is a summary.
   std::size_t summary_behind(std::size_t value) const {
     for (const std::size_t operand : operands_of(value)) {
-      if (varies(operand) && time_axes(operand) == 0) return summary_behind(operand);
+      if (is_summary(operand)) return summary_behind(operand);
     }
     return value;
   }
@@ -131,6 +133,7 @@ class WholeGraph {
     std::size_t source = 0;
     bool varies = false;
     bool is_fed = false;
+    bool is_summary = false;
   };
 
   void visit(std::size_t value, std::size_t source) {
@@ -144,10 +147,23 @@ class WholeGraph {
       facts.is_fed = facts.is_fed || is_fed(resolve(operand));
     }
     facts.varies = facts.varies || time_axes(value) != 0 || is_time(terms[value].with.start);
+    facts.is_summary = facts.varies && time_axes(value) == 0 && changes_with_length(value);
     facts_[value] = facts;
     const std::size_t replacement = replacement_for(value);
     facts_[value].replacement = replacement;
     if (replacement == value) push_back(order_, value);
+  }
+
+  // The first position of a sequence never changes, and nor does what is computed from it alone.
+  bool changes_with_length(std::size_t value) const {
+    const TermData& term = terms[value];
+    const bool is_first = term.primitive == Primitive::slice && term.with.start == 0 &&
+                          term.extents[term.with.axis] == 1;
+    bool changes = is_time(term.with.start);
+    for (const std::size_t operand : operands_of(value)) {
+      changes = changes || is_summary(operand) || (time_axes(operand) != 0 && !is_first);
+    }
+    return changes;
   }
 
   const std::vector<std::size_t>& sources_of(std::size_t value) const {

@@ -56,7 +56,7 @@ class WindowRules {
   Part operand_part(std::size_t value, const Part& part, std::size_t i, std::size_t blame) {
     const std::size_t operand = whole_.operands_of(value)[i];
     const bool has_time = whole_.time_axes(value) != 0;
-    if (has_time && whole_.varies(operand) && whole_.time_axes(operand) == 0) {
+    if (has_time && whole_.is_summary(operand)) {
       whole_.refuse(whole_.summary_behind(operand),
                     "looks ahead: every position reads its result, which later ones change");
     }

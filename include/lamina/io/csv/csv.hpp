@@ -99,6 +99,7 @@ CsvDataset<X, Y> load_csv(const std::filesystem::path& path, const CsvOptions& o
   constexpr bool has_classes = std::same_as<Y, detail::ClassTarget>;
   constexpr bool are_real = concepts::Scalar<T> && (has_classes || concepts::Scalar<U>);
   static_assert(are_real, "load_csv needs an input of reals, and a target of reals or one class");
+  static_assert(!detail::has_dynamic_field<detail::List<X, Y>>, "load_csv needs static shapes");
   constexpr bool has_floats = std::same_as<T, float> || std::same_as<U, float>;
   using Narrowest = std::conditional_t<has_floats, float, double>;
   return detail::DatasetMaker::make<CsvDataset<X, Y>>(
@@ -116,6 +117,7 @@ detail::HostBatch<X, float> load_csv_inputs(const std::filesystem::path& path,
                                             const CsvOptions& options = {}) {
   using T = typename detail::Typed<X>::Element;
   static_assert(concepts::Scalar<T>, "load_csv_inputs needs an input of reals");
+  static_assert(!detail::ShapeOf<X>::is_dynamic, "load_csv_inputs needs a static shape");
   const detail::CsvRequest request{.input_size = detail::to_size(detail::ShapeOf<X>::size),
                                    .largest = static_cast<double>((std::numeric_limits<T>::max)())};
   return detail::csv_batch<X>(detail::read_csv_inputs(path, options, request));

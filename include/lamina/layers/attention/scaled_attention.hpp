@@ -8,6 +8,7 @@
 #include <cstdint>
 
 #include "lamina/backend/attention_kernels.hpp"
+#include "lamina/layers/context.hpp"
 #include "lamina/layers/dropout.hpp"
 #include "lamina/layers/layer.hpp"
 
