@@ -1998,7 +1998,8 @@ class Indexing {
 
   /// Returns the length of one axis. Throws if there is no such axis.
   Index extent(int axis) const {
-    if (axis < 0 || axis >= S::rank) fail("a tensor of rank ", S::rank, " has no axis ", axis);
+    if (to_size(axis) >= S::extents.size())
+      fail("a tensor of rank ", S::rank, " has no axis ", axis);
     return extents()[to_size(axis)];
   }
 
@@ -66260,6 +66261,7 @@ X operator/=(X&& x, const B& other) {
 // Defines `scaled_dot_product_attention` and `rotary_embedding`.
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <concepts>
 #include <memory>
@@ -66728,7 +66730,8 @@ struct ScaledAttention {
     constexpr Signature k = signature_of<K>;
     constexpr Signature v = signature_of<V>;
     constexpr Signature y = result(q, k, v);
-    constexpr Signature mask = (Signature{{}, ElementType::u8}, ..., signature_of<M>);
+    constexpr Signature mask =
+        std::array{Signature{{}, ElementType::u8}, signature_of<M>...}.back();
     constexpr int rank = (std::max)({q.rank(), k.rank(), v.rank()});
     constexpr bool ranks =
         (rank == 3 || rank == 4) && (std::min)({q.rank(), k.rank(), v.rank()}) > 1;

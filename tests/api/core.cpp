@@ -137,7 +137,7 @@ using Left = Named<"left", Matrix>;
 
 static_assert(std::same_as<Tokens::Element, std::int64_t> && std::same_as<Tokens::Shape, Shape<8>>);
 static_assert(Left::name == "left" && std::same_as<Left::Field, Matrix>);
-static_assert(concepts::Input<Matrix> && concepts::Input<Tokens> && !concepts::Input<Rows>);
+static_assert(concepts::Input<Matrix> && concepts::Input<Tokens> && concepts::Input<Rows>);
 static_assert(concepts::Input<Inputs<Left, Named<"right", Tokens>>>);
 static_assert(concepts::Tensors<Labels> && concepts::Tensors<std::tuple<Labels, View<Rows>>>);
 

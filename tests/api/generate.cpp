@@ -21,18 +21,18 @@ static_assert(std::copyable<Generator<Language>>);
 
 inline void generates(const Language& model, const std::vector<std::int64_t>& tokens) {
   Generator generator{model};
-  gives<Tensor<Shape<4>>>(generator.feed(tokens));
-  gives<Index>(generator.size());
+  expect<Tensor<Shape<4>>>(generator.feed(tokens));
+  expect<Index>(generator.size());
   generator.rewind(0);
   generator.reset();
-  gives<Generator<Language>>(Generator<Language>::from_file("model.safetensors"));
-  gives<Tensor<Shape<dynamic, 4>>>(Predictor<Language>::from_file("model.safetensors")(tokens));
+  expect<Generator<Language>>(Generator<Language>::from_file("model.safetensors"));
+  expect<Tensor<Shape<dynamic, 4>>>(Predictor<Language>::from_file("model.safetensors")(tokens));
 }
 
 // sampler.hpp
 static_assert(SamplerOptions{}.temperature == 1 && SamplerOptions{}.top_p == 1);
 static_assert(SamplerOptions{}.top_k == 0);
 
-inline void samples(const Tensor<Shape<4>>& logits) { gives<std::int64_t>(Sampler{}(logits)); }
+inline void samples(const Tensor<Shape<4>>& logits) { expect<std::int64_t>(Sampler{}(logits)); }
 
 }  // namespace api::generate_names

@@ -62,7 +62,8 @@ struct Translations {
   std::vector<std::vector<std::int64_t>> sources, targets;
 
   Index size() const { return std::ssize(sources); }
-  std::array<std::size_t, 3> lengths(std::size_t i) const {
+  std::array<std::size_t, 3> lengths(Index index) const {
+    const auto i = static_cast<std::size_t>(index);
     return {sources[i].size(), targets[i].size() - 1, targets[i].size() - 1};
   }
   PadValues pad_values() const { return {.inputs = {1}}; }  // Optional. Token 1 is the padding.

@@ -77,7 +77,8 @@ class Indexing {
 
   /// Returns the length of one axis. Throws if there is no such axis.
   Index extent(int axis) const {
-    if (axis < 0 || axis >= S::rank) fail("a tensor of rank ", S::rank, " has no axis ", axis);
+    if (to_size(axis) >= S::extents.size())
+      fail("a tensor of rank ", S::rank, " has no axis ", axis);
     return extents()[to_size(axis)];
   }
 

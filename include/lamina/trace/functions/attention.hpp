@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <concepts>
 #include <memory>
@@ -123,7 +124,8 @@ struct ScaledAttention {
     constexpr Signature k = signature_of<K>;
     constexpr Signature v = signature_of<V>;
     constexpr Signature y = result(q, k, v);
-    constexpr Signature mask = (Signature{{}, ElementType::u8}, ..., signature_of<M>);
+    constexpr Signature mask =
+        std::array{Signature{{}, ElementType::u8}, signature_of<M>...}.back();
     constexpr int rank = (std::max)({q.rank(), k.rank(), v.rank()});
     constexpr bool ranks =
         (rank == 3 || rank == 4) && (std::min)({q.rank(), k.rank(), v.rank()}) > 1;

@@ -12,6 +12,7 @@
 #include <vector>
 
 #include "lamina/backend/timeline.hpp"
+#include "lamina/core/shape.hpp"
 
 namespace lamina::inline LAMINA_ISA::detail {
 
