@@ -125,7 +125,7 @@ class Conversation {
   example::Tokenizer tokenizer_;
   Token start_;
   Token end_;
-  Sampler sampler_;
+  TokenSampler sampler_;
   Generator<llama::LanguageModel> generator_;
   // This is the whole conversation. The generator has been fed the first `generator_.size()`.
   Tokens tokens_;

@@ -30,9 +30,11 @@ inline void generates(const Language& model, const std::vector<std::int64_t>& to
 }
 
 // sampler.hpp
-static_assert(SamplerOptions{}.temperature == 1 && SamplerOptions{}.top_p == 1);
-static_assert(SamplerOptions{}.top_k == 0);
+static_assert(SamplingOptions{}.temperature == 1 && SamplingOptions{}.top_p == 1);
+static_assert(SamplingOptions{}.top_k == 0);
 
-inline void samples(const Tensor<Shape<4>>& logits) { expect<std::int64_t>(Sampler{}(logits)); }
+inline void samples(const Tensor<Shape<4>>& logits) {
+  expect<std::int64_t>(TokenSampler{}(logits));
+}
 
 }  // namespace api::generate_names

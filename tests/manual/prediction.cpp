@@ -42,7 +42,7 @@ void files() {
 
 void generating(const Encoder& language_model, const std::vector<std::int64_t>& prompt) {
   Generator generator{language_model, {.max_extent = 1024}};
-  Sampler sampler{{.temperature = 0.7, .top_p = 0.9}, Seed{1}};
+  TokenSampler sampler{{.temperature = 0.7, .top_p = 0.9}, Seed{1}};
   auto logits = generator.feed(prompt);
   while (generator.size() < 100) logits = generator.feed({sampler(logits)});
 

@@ -1,5 +1,5 @@
-// Defines `Sampler`, which draws the next token from a language model's logits. The filters are
-// applied in the order of Hugging Face's `generate`: the temperature, then top-k, then top-p.
+// Defines `TokenSampler`, which draws the next token from a language model's logits. The filters
+// are applied in the order of Hugging Face's `generate`: the temperature, then top-k, then top-p.
 #pragma once
 
 #include <algorithm>
@@ -16,8 +16,8 @@
 
 namespace lamina::inline LAMINA_ISA {
 
-/// Configures a `Sampler`. The defaults draw from the model's own distribution.
-struct SamplerOptions {
+/// Configures a `TokenSampler`. The defaults draw from the model's own distribution.
+struct SamplingOptions {
   /// The logits are divided by this. With 0, the largest is always chosen.
   double temperature = 1;
   /// Only this many of the likeliest tokens can be drawn. With 0, there is no such limit.
@@ -26,19 +26,21 @@ struct SamplerOptions {
   double top_p = 1;
 };
 
-/// A `Sampler` draws tokens from logits. The same seed and the same logits give the same tokens.
-class Sampler {
+/// A `TokenSampler` draws tokens from logits. The same seed and the same logits give the same
+/// tokens.
+class TokenSampler {
  public:
   /// Throws unless the temperature is finite and at least 0, `top_k` is at least 0, and `top_p` is
   /// above 0 and at most 1.
-  LAMINA_LAZY explicit Sampler(const SamplerOptions& options = {}, Seed seed = {})
+  LAMINA_LAZY explicit TokenSampler(const SamplingOptions& options = {}, Seed seed = {})
       : options_(options), stream_(seed, detail::Purpose::sampling) {
     if (!std::isfinite(options.temperature) || options.temperature < 0) {
-      detail::fail("Sampler needs a temperature of 0 or more, not ", options.temperature);
+      detail::fail("TokenSampler needs a temperature of 0 or more, not ", options.temperature);
     }
-    if (options.top_k < 0) detail::fail("Sampler needs a top_k of 0 or more, not ", options.top_k);
+    if (options.top_k < 0)
+      detail::fail("TokenSampler needs a top_k of 0 or more, not ", options.top_k);
     if (!(options.top_p > 0 && options.top_p <= 1)) {
-      detail::fail("Sampler needs a top_p above 0 and at most 1, not ", options.top_p);
+      detail::fail("TokenSampler needs a top_p above 0 and at most 1, not ", options.top_p);
     }
   }
 
@@ -52,11 +54,12 @@ class Sampler {
     candidates_.clear();
     std::int64_t token = 0;
     for (const double logit : logits) {
-      if (!(logit < infinity)) detail::fail("Sampler got the logit ", logit, " for token ", token);
+      if (!(logit < infinity))
+        detail::fail("TokenSampler got the logit ", logit, " for token ", token);
       if (logit > -infinity) candidates_.push_back({logit, token});
       ++token;
     }
-    if (candidates_.empty()) detail::fail("Sampler needs at least one logit that is finite");
+    if (candidates_.empty()) detail::fail("TokenSampler needs at least one logit that is finite");
     return draw();
   }
 
@@ -109,7 +112,7 @@ class Sampler {
     return kept;
   }
 
-  SamplerOptions options_;
+  SamplingOptions options_;
   detail::RandomStream stream_;
   Index draws_ = 0;
   std::vector<Candidate> candidates_;
