@@ -10,9 +10,6 @@
 #include "lamina/core/build_info.hpp"
 #include "lamina/core/version.hpp"
 #include "lamina/data/data.hpp"
-#include "lamina/generate/generator.hpp"
-#include "lamina/generate/predictor.hpp"
-#include "lamina/generate/sampler.hpp"
 #include "lamina/io/io.hpp"
 #include "lamina/io/terminal/progress_meter.hpp"
 #include "lamina/layers/layers.hpp"
@@ -43,6 +40,11 @@
 #include "lamina/train/callbacks/tensorboard.hpp"
 #include "lamina/train/schedules/schedules.hpp"
 #include "lamina/train/trainer.hpp"
+
+// These come after the layers, so that a compile error in a layer has a short list of includes.
+#include "lamina/generate/generator.hpp"
+#include "lamina/generate/predictor.hpp"
+#include "lamina/generate/sampler.hpp"
 
 #if defined(LAMINA_WITH_MPI)
 #include "lamina/distributed/mpi/average.hpp"

@@ -46,7 +46,9 @@ struct Block {
     const auto mixed =
         scaled_dot_product_attention(q, k, split(memory), unsqueeze<1, 2>(bias), options);
     const auto y = flatten<2, 3>(transpose<1, 2>(mixed));
-    return differentiates ? grad(y, x) : y;
+    // Initial values and dropout masks follow the order in which the output uses the layers, so the
+    // derivative uses y first.
+    return differentiates ? 0 * y + grad(y, x) : y;
   }
 };
 
@@ -74,8 +76,6 @@ auto inputs_of(Index samples, Index queries, Index keys) {
 TEST_CASE("grad through attention agrees with its backward pass, at any lengths and with dropout") {
   Attending model = model_with({.is_causal = true, .dropout_p = 0.25});
   Attending derived = model_with({.is_causal = true, .dropout_p = 0.25}, true);
-  // Initial values follow the order in which the output uses the layers, which `grad` changes.
-  for (const std::string& name : names_in(model)) set_values(derived, name, values_of(model, name));
   for (const Index keys : {1, 3, 9}) {
     const auto x = inputs_of(2, 5, keys);
     auto pass = model.forward(x, {.input_gradient = true});

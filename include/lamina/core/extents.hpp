@@ -51,6 +51,7 @@ LAMINA_ONE_COPY inline Index checked_size(std::span<const Index> declared,
   Index size = 1;
   for (std::size_t axis = 0; axis < extents.size(); ++axis) {
     const Index extent = extents[axis];
+    if (extent < 0 && axis == 0) fail("a tensor cannot have ", extent, " rows");
     if (extent < 0 || extent > room || (declared[axis] != dynamic && declared[axis] != extent)) {
       fail("a tensor of shape ", declared, " cannot have the extents ", extents);
     }

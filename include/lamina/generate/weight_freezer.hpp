@@ -19,7 +19,7 @@
 #include <utility>
 #include <vector>
 
-#include "lamina/backend/cpu/gemm/packed_gemm.hpp"
+#include "lamina/backend/packed_kernels.hpp"
 #include "lamina/generate/options.hpp"
 #include "lamina/generate/weight_uses.hpp"
 #include "lamina/io/weights/weight_source.hpp"

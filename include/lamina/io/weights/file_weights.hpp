@@ -104,13 +104,19 @@ class FileWeights final : public WeightSource {
     if (!files_.supplies(entry)) {
       write_initial_values<T>(entry, seed_, rows, values);
     } else if constexpr (FixedPoint<T>) {
-      std::vector<double> reals(to_size(entry.row_size() * rows.size()));
-      files_.read(entry, rows, DType::f64, reals.data());
-      require_finite(files_.name(), entry, reals);
+      const std::vector<double> reals = finite_reals(entry, rows);
       for (std::size_t i = 0; i < reals.size(); ++i) static_cast<T*>(values)[i] = reals[i];
     } else {
       files_.read(entry, rows, entry.type, values);
     }
+  }
+
+  // Returns some rows of a tensor of a fixed-point model. Throws if a value is not finite.
+  std::vector<double> finite_reals(const TensorInfo& entry, Range rows) const {
+    std::vector<double> reals(to_size(entry.row_size() * rows.size()));
+    files_.read(entry, rows, DType::f64, reals.data());
+    require_finite(files_.name(), entry, reals);
+    return reals;
   }
 
   bool is_bfloat16(const TensorInfo& entry) const override {

@@ -59,10 +59,14 @@ LoadReport load_weights(ModelCore<D, T>& model, const std::filesystem::path& pat
   Storage<Cpu> scratch;
   for (const TensorInfo& entry : model.entries()) {
     if (!files.supplies(entry)) continue;
-    if (!FixedPoint<T> && widens(files.type_of(entry), entry.type)) continue;
-    // Converting this tensor throws if a value does not fit.
-    scratch.reserve(entry.bytes());
-    source.read(entry, {0, entry.rows()}, scratch.data());
+    if constexpr (FixedPoint<T>) {
+      // Rounding the values here too would count each overflow twice.
+      source.finite_reals(entry, {0, entry.rows()});
+    } else if (!widens(files.type_of(entry), entry.type)) {
+      // Converting this tensor throws if a value does not fit.
+      scratch.reserve(entry.bytes());
+      source.read(entry, {0, entry.rows()}, scratch.data());
+    }
   }
   DataNames names = files.names_after(model.names);
 
