@@ -40,6 +40,7 @@ Sound random_sound(Index length) {
 // Returns some samples of each channel of the first row of a batch.
 std::vector<float> chunk_of(const auto& batch, Index first, Index count) {
   std::vector<float> chunk;
+  chunk.reserve(detail::to_size(batch.extent(1) * count));
   for (Index i = 0; i < batch.extent(1) * count; ++i) {
     chunk.push_back(batch(0, i / count, first + i % count));
   }

@@ -11,6 +11,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <map>
 #include <memory>
 #include <stdexcept>
 
@@ -88,7 +89,10 @@ std::u32string decompose(std::u32string_view text) {
   };
   for (auto first = result.begin(); first != result.end();) {
     const auto last = std::find_if(first, result.end(), [&](char32_t c) { return order(c) == 0; });
-    std::stable_sort(first, last, [&](char32_t a, char32_t b) { return order(a) < order(b); });
+    // A multimap keeps marks of one class in their original order.
+    std::multimap<int, char32_t> marks;
+    for (auto mark = first; mark != last; ++mark) marks.emplace(order(*mark), *mark);
+    std::transform(marks.begin(), marks.end(), first, [](const auto& mark) { return mark.second; });
     first = std::max(last, first + 1);
   }
   return result;
