@@ -191,7 +191,7 @@ Splitter byte_level_splitter(bool add_prefix_space, bool use_regex) {
                 : "(?s).+");
   return [=](std::string_view text, std::vector<std::string>& pieces) {
     const bool needs_space = add_prefix_space && !text.starts_with(' ');
-    split((needs_space ? " " : "") + std::string{text}, pieces);
+    split(std::string(needs_space ? 1 : 0, ' ').append(text), pieces);
   };
 }
 
