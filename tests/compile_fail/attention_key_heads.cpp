@@ -1,8 +1,5 @@
 // error: scaled_dot_product_attention needs static numbers of heads
-#include "lamina/model/model.hpp"
-#include "lamina/network/layer_call.hpp"
-#include "lamina/trace/functions/attention.hpp"
-#include "lamina/trace/functions/parts.hpp"
+#include "lamina/lamina.hpp"
 
 using namespace lamina;
 
