@@ -57,11 +57,7 @@ struct LayerSizes : LayerCounts {
   // Does the same for two numbers of elements. These may be products such as height * width, which
   // cannot be solved for one extent. They then remain different sizes, and are only checked.
   LAMINA_LAZY void require_equal_products(const SymInt& a, const SymInt& b) const {
-    if (!(a - b).has_symbols()) {
-      require_equal(a, b);
-    } else if (!agree(a, b, name)) {
-      symbols_of(a, b)->require_at_least(a, b, name, "");
-    }
+    if (!detail::require_equal(a, b, name)) require_equal(a, b);
   }
 
   // Makes the model refuse a batch for which a size is too small. `what` is a phrase such as "a
