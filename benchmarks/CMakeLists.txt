@@ -46,31 +46,27 @@ if(NOT lamina_uses_nvcc)
   return()
 endif()
 
-# The same program for a GPU, once for each workload, so that they compile side by side:
-# gpu/cuda_mlp and so on, and gpu/cudnn_lenet and so on if cuDNN is found.
+# gpu/worker.cpp is built once for each workload, so that they compile side by side. The host only
+# replays a graph, which is no faster with -O3.
 add_custom_target(lamina_gpu_benchmarks)
-
-# usage: add_gpu_benchmarks(BACKEND TYPE...), with types of workloads.hpp
-function(add_gpu_benchmarks backend)
-  foreach(type IN LISTS ARGN)
-    string(TOLOWER ${backend}_${type} name)
-    set(target benchmark_${name})
-    # nvcc needs a source of its own, because a file has one language in a folder.
-    file(CONFIGURE OUTPUT ${target}.cu
-         CONTENT "#include \"@CMAKE_CURRENT_SOURCE_DIR@/main.cpp\"\n" @ONLY)
-    add_executable(${target} "${CMAKE_CURRENT_BINARY_DIR}/${target}.cu")
-    lamina_use_nvcc(${target} lamina::${backend})
-    set_target_properties(${target} PROPERTIES OUTPUT_NAME ${name} RUNTIME_OUTPUT_DIRECTORY gpu)
-    target_compile_definitions(${target} PRIVATE LAMINA_WORKLOAD=${type}
-      "LAMINA_COMPILER=\"nvcc ${CMAKE_CUDA_COMPILER_VERSION}\"")
-    add_dependencies(lamina_gpu_benchmarks ${target})
-  endforeach()
-endfunction()
-
-# The host only replays a graph, which is no faster with -O3.
 string(REPLACE -O3 -O1 CMAKE_CUDA_FLAGS_RELEASE "${CMAKE_CUDA_FLAGS_RELEASE}")
-set(convolutional LeNet ConvNet ResNet20 ResNet18)
-add_gpu_benchmarks(cuda Tiny Mlp ${convolutional} Transformer Lstm)
-if(lamina_has_cudnn)
-  add_gpu_benchmarks(cudnn ${convolutional})
-endif()
+find_package(CUDAToolkit QUIET)
+foreach(workload tiny=Tiny mlp=Mlp wide=Wide lenet=LeNet convnet=ConvNet resnet20=ResNet20
+        resnet18=ResNet18 transformer=Transformer encoder=LargeEncoder lstm=Lstm se=SqueezeExcite
+        vae=Vae poisson=Poisson)
+  string(REPLACE = ";" workload ${workload})
+  list(POP_FRONT workload name type)
+  set(target benchmark_cuda_${name})
+  # nvcc needs a source of its own, because a file has one language in a folder.
+  file(CONFIGURE OUTPUT ${target}.cu
+       CONTENT "#include \"@CMAKE_CURRENT_SOURCE_DIR@/gpu/worker.cpp\"\n" @ONLY)
+  add_executable(${target} "${CMAKE_CURRENT_BINARY_DIR}/${target}.cu")
+  lamina_use_nvcc(${target} lamina::cudnn)
+  if(TARGET CUDA::cupti)
+    target_link_libraries(${target} PRIVATE CUDA::cupti)
+    target_compile_definitions(${target} PRIVATE LAMINA_HAS_CUPTI)
+  endif()
+  set_target_properties(${target} PROPERTIES OUTPUT_NAME ${name} RUNTIME_OUTPUT_DIRECTORY gpu)
+  target_compile_definitions(${target} PRIVATE LAMINA_WORKLOAD=${type})
+  add_dependencies(lamina_gpu_benchmarks ${target})
+endforeach()

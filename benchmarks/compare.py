@@ -11,9 +11,9 @@ import compiling
 import costs
 from building import Compiler
 from contestants import BenchmarkError, listing
-from driver import TOLERANCES, add_cpu_options, parser_for, run, save_json, say
+from driver import add_cpu_options, parser_for, run, save_json, say
 from inference import inference_markdown, measure_inference
-from report import Measurement, gpu_markdown, markdown
+from report import markdown
 from training import measure_training
 from two_runs import measure_two_runs, two_runs_markdown
 
@@ -30,7 +30,6 @@ TYPES = {
     "encoder": "LargeEncoder",
     "lstm": "Lstm",
 }
-ONLY_ON_CPU = ("wide", "encoder")
 TEN_TIMES_DEEPER = {"resnet20": "CifarResNet<30>", "transformer": "Encoder<40>"}
 GROWN = ("convnet", "resnet20", "transformer")  # unless others are named
 USUAL_PARTS = ("training", "inference", "memory", "compiling", "two-runs")
@@ -70,29 +69,7 @@ class Report:
             self.add(part, results, describe(results))
 
 
-def on_gpu(options: argparse.Namespace, report: Report) -> None:
-    folder: Path = options.build / "benchmarks" / "gpu"
-    compiler = ""
-
-    def train(name: str) -> list[Measurement]:
-        nonlocal compiler
-        programs = {"Lamina": folder / f"cuda_{name}"}
-        if not programs["Lamina"].exists():
-            raise BenchmarkError(f"{programs['Lamina']} was not built")
-        if (with_cudnn := folder / f"cudnn_{name}").exists():
-            programs["Lamina with cuDNN"] = with_cudnn
-        found = listing(programs["Lamina"], options.threads)[0]
-        compiler = found["compiler"]
-        return measure_training(name, found["threads"], programs, options)
-
-    def describe(results: list[Measurement]) -> str:
-        return gpu_markdown(results, compiler, options.precision)
-
-    usual = [name for name in TYPES if name not in ONLY_ON_CPU]
-    report.measure("training", options.workloads or usual, train, describe)
-
-
-def on_cpu(options: argparse.Namespace, report: Report) -> None:
+def measure_parts(options: argparse.Namespace, report: Report) -> None:
     parts = options.parts
     # The products of tiny are too small to gain from bfloat16.
     left_out = ["tiny"] if options.precision == "bf16" else []
@@ -169,8 +146,6 @@ def on_cpu(options: argparse.Namespace, report: Report) -> None:
 
 def obstacle(part: str, options: argparse.Namespace) -> str | None:
     """Why a part cannot be measured."""
-    if options.device == "cuda" and part != "training":
-        return "it is for the CPU"
     if options.precision != "float32" and part != "training":
         return "it is for float32"
     if part in ("memory", "growth") and sys.platform != "linux":
@@ -186,8 +161,8 @@ def parse_options() -> argparse.Namespace:
     parser = parser_for("", rounds=4, seconds=0.5)
     add_cpu_options(parser)
     parser.add_argument("workloads", nargs="*")
-    parser.add_argument("--device", choices=("cpu", "cuda"), default="cpu")
-    parser.add_argument("--precision", choices=TOLERANCES, default="float32")
+    parser.add_argument("--device", choices=["cpu"])
+    parser.add_argument("--precision", choices=("float32", "bf16"), default="float32")
     parser.add_argument("--no-torch-compile", dest="torch_compile", action="store_false")
     parser.add_argument("--with", dest="compilers", action="append", choices=compiling.COMPILERS)
     for part in PARTS:
@@ -196,14 +171,7 @@ def parse_options() -> argparse.Namespace:
 
     if unknown := [name for name in options.workloads if name not in TYPES]:
         parser.error(f"{unknown[0]} is not one of the workloads: {' '.join(TYPES)}")
-    device = {"tf32": "cuda", "bf16": "cpu"}.get(options.precision, options.device)
-    if device != options.device:
-        parser.error(f"--precision {options.precision} needs --device {device}")
-    if options.device == "cuda" and (wrong := set(options.workloads) & set(ONLY_ON_CPU)):
-        parser.error(f"{min(wrong)} is timed only on the CPU")
-    if options.device == "cuda" and (options.isa != "native" or options.build_only):
-        parser.error("--isa and --build-only are for the CPU")
-    usual = options.device == "cpu" and options.precision == "float32"
+    usual = options.precision == "float32"
     asked = options.parts or (USUAL_PARTS if usual else ["training"])
     for part in asked:
         if reason := obstacle(part, options):
@@ -217,7 +185,7 @@ def parse_options() -> argparse.Namespace:
 def main() -> None:
     options = parse_options()
     report = Report(options.json)
-    (on_gpu if options.device == "cuda" else on_cpu)(options, report)
+    measure_parts(options, report)
     if report.failed:
         raise BenchmarkError(f"there are no figures for {', '.join(report.failed)}")
 

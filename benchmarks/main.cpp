@@ -1,4 +1,5 @@
-// Times Lamina's training step. It runs alone, for profiling, or under scripts/benchmark.
+// Times Lamina's training step on the CPU. It runs alone, for profiling, or under
+// scripts/benchmark.
 //
 // By default it has tiny, mlp, lenet, convnet and resnet20. To build it for any one type of
 // workloads.hpp or traced_workloads.hpp, such as ResNet18, Lstm or Vae, name that type:
@@ -6,7 +7,7 @@
 //   g++ -std=c++20 -O3 -DNDEBUG -march=native -pthread -Iinclude -isystem /usr/include/eigen3
 //       -DLAMINA_WORKLOAD=ResNet18 benchmarks/main.cpp
 //
-// Only such a build, for the CPU, has --precision bf16 and --predict, which keeps the default one
+// Only such a build has --precision bf16 and --predict, which keeps the default one
 // quick to compile. -DLAMINA_NO_PREDICTOR leaves out --predict.
 #include <array>
 #include <filesystem>
@@ -44,13 +45,11 @@ Prints the median time of a training step of each workload, by default of all.
   --threads N    use N threads (default: all cores); tiny always uses one
   --batch N      use batches of N random samples, in place of the workload's number
   --predict      time Predictor, on one sample and one thread, in place of training
-  --precision P  float32 (the default), bf16 on the CPU, or tf32 on a GPU
+  --precision P  float32 (the default) or bf16
   --from FOLDER  start from FOLDER's weights.safetensors and batch.safetensors
   --list         print each workload's name, threads and batch size as JSON
   --results      print its logits and first three losses as JSON
   --times        print the time of its every step, the CPU's peak rate and the peak memory as JSON
-
-A GPU is timed in runs of 20 steps, with one wait at the end of each.
 
 Under mpirun, for mlp, convnet and resnet20, these print JSON. Rank R starts from FOLDER/R.
 
@@ -60,7 +59,7 @@ Under mpirun, for mlp, convnet and resnet20, these print JSON. Rank R starts fro
 )";
 
 enum class Report { summary, list, results, times };
-enum class Rounding { none, tf32, bf16 };
+enum class Rounding { none, bf16 };
 enum class Ranks { none, averaged, independent };
 
 struct Options {
@@ -97,7 +96,7 @@ void print_results(auto& session, std::ostream& out) {
 void print_timing(auto& session, std::string_view name, const Options& options) {
   session.time(options.seconds / 4, 2);
   const std::vector<double> times = session.time(options.seconds, 3);
-  const double peak = on_cpu ? peak_rate(options) : 0;
+  const double peak = peak_rate(options);
   if (options.report == Report::times) {
     std::cout << R"({"loss":)" << session.loss() << R"(,"peak":)" << peak  //
               << R"(,"memory":)" << peak_memory()                          //
@@ -109,10 +108,8 @@ void print_timing(auto& session, std::string_view name, const Options& options) 
   std::cout << std::left << std::setw(12) << name << std::right << std::fixed
             << std::setprecision(4) << std::setw(10) << step * 1e3 << " ms"  //
             << std::setprecision(1) << std::setw(8) << rate / 1e9 << " GFLOP/s";
-  if constexpr (on_cpu) {
-    std::cout << std::setw(6) << 100 * rate / peak << "% of " << peak / 1e9 << "  threads "
-              << get_num_threads() << ", steps " << times.size();
-  }
+  std::cout << std::setw(6) << 100 * rate / peak << "% of " << peak / 1e9 << "  threads "
+            << get_num_threads() << ", steps " << times.size();
   std::cout << ", loss " << std::setprecision(3) << session.loss() << '\n';
 }
 
@@ -128,16 +125,16 @@ void measure(const Options& options) {
 
 template <class Workload>
 void measure_bf16([[maybe_unused]] const Options& options) {
-#if defined(LAMINA_WORKLOAD) && !defined(LAMINA_WITH_CUDA)
+#if defined(LAMINA_WORKLOAD)
   measure<Workload, Bf16>(options);
 #else
-  throw std::invalid_argument("bf16 needs a build for the CPU, with -DLAMINA_WORKLOAD");
+  throw std::invalid_argument("bf16 needs a build with -DLAMINA_WORKLOAD");
 #endif
 }
 
 template <class Workload>
 void measure_prediction([[maybe_unused]] const Options& options) {
-#if defined(LAMINA_WORKLOAD) && !defined(LAMINA_WITH_CUDA) && !defined(LAMINA_NO_PREDICTOR)
+#if defined(LAMINA_WORKLOAD) && !defined(LAMINA_NO_PREDICTOR)
   Prediction<Workload> prediction{options.folder};
   if (options.report == Report::results) {
     std::cout << R"({"logits":)" << json_array(prediction.logits()) << "}\n";
@@ -151,7 +148,7 @@ void measure_prediction([[maybe_unused]] const Options& options) {
   }
 #else
   throw std::invalid_argument(
-      "--predict needs a build for the CPU, with -DLAMINA_WORKLOAD and without "
+      "--predict needs a build with -DLAMINA_WORKLOAD and without "
       "-DLAMINA_NO_PREDICTOR");
 #endif
 }
@@ -192,7 +189,7 @@ void measure_ranks([[maybe_unused]] const Options& options) {
     throw std::invalid_argument("--ranks does not time " + std::string{Workload::name});
   }
 #else
-  throw std::invalid_argument("--ranks needs a build for the CPU with MPI");
+  throw std::invalid_argument("--ranks needs a build with MPI");
 #endif
 }
 
@@ -212,9 +209,6 @@ void run(const Options& options) {
   }
   if (options.ranks != Ranks::none) return measure_ranks<Workload>(options);
   if (options.rounding == Rounding::bf16) return measure_bf16<Workload>(options);
-  if constexpr (!on_cpu) {
-    if (options.rounding == Rounding::tf32) return measure<Workload, Tf32>(options);
-  }
   measure<Workload>(options);
 }
 
@@ -243,9 +237,7 @@ Entry workload_named(const std::string& name) {
 Rounding rounding_named(const std::string& precision) {
   if (precision == "float32") return Rounding::none;
   if (precision == "bf16") return Rounding::bf16;
-  if (precision != "tf32") throw std::invalid_argument(precision + " is not float32, bf16 or tf32");
-  if (on_cpu) throw std::invalid_argument("tf32 needs a build for a GPU");
-  return Rounding::tf32;
+  throw std::invalid_argument(precision + " is not float32 or bf16");
 }
 
 Ranks ranks_named(const std::string& how) {

@@ -1,6 +1,6 @@
 """Runs one workload in PyTorch, as a worker of contestants.py, and writes the starting files.
 
-usage: pytorch_worker.py WORKLOAD FOLDER THREADS DEVICE PRECISION [--no-compile]
+usage: pytorch_worker.py WORKLOAD FOLDER THREADS PRECISION [--no-compile]
 
 With the precision bf16, each mode also runs under autocast. A request with "trial" set is answered
 after as few steps as possible.
@@ -95,7 +95,9 @@ class Session:
     ) -> None:
         self.start = start
         self.precision: Callable[[], AbstractContextManager[object]] = (
-            partial(torch.autocast, "cpu", torch.bfloat16) if autocast else nullcontext
+            partial(torch.autocast, self.device, torch.bfloat16, cache_enabled=not self.capturable)
+            if autocast
+            else nullcontext
         )
         self.network = copy.deepcopy(start.network).to(self.device)
         self.x = start.x.to(self.device)
@@ -154,56 +156,14 @@ class Session:
             times.append((time.perf_counter() - before) / self.steps_per_run)
         return {"loss": loss.item(), "times": times}
 
-
-class CudaSession(Session):
-    device = "cuda"
-    steps_per_run = STEPS_BETWEEN_REWINDS
-
-    def wait(self) -> None:
-        torch.cuda.synchronize()
-
-
-class GraphSession(CudaSession):
-    """Replays the whole step, with its update, as one CUDA graph."""
-
-    capturable = True
-
-    def __init__(self, workload: Workload, start: Start, channels_last: bool) -> None:
-        super().__init__(workload, start, channels_last)
-        # The first steps make the optimiser's state and choose cuDNN's algorithms. PyTorch
-        # requires them to run on a side stream.
-        stream = torch.cuda.Stream()
-        self.wait()
-        with torch.cuda.stream(stream):
-            for _ in range(3):
-                super().step()
-        self.optimizer.zero_grad()
-        self.graph = torch.cuda.CUDAGraph()
-        with torch.cuda.graph(self.graph, stream=stream):
-            self.loss = super().step().detach()
-
-        # Those steps are undone in place, so that the results that are checked are the graph's.
-        self.network.load_state_dict(start.network.state_dict())
-        for state in self.optimizer.state.values():
-            for tensor in state.values():
-                tensor.zero_()
-
-    def step(self) -> torch.Tensor:
-        self.graph.replay()
-        return self.loss
+    def answer(self, request: dict[str, Any]) -> dict[str, Any]:
+        trial = request.get("trial")
+        if not trial:
+            self.time(request["seconds"] / 4, least_runs=1)
+        return self.time(request["seconds"], least_runs=1 if trial else 3)
 
 
 SessionFor = Callable[[Workload, Start], Session]
-
-
-def set_up_cuda(precision: str) -> str:
-    """Returns the GPU's name."""
-    if not torch.cuda.is_available():
-        sys.exit(f"error: PyTorch {torch.__version__} finds no GPU")
-    torch.backends.cuda.matmul.allow_tf32 = precision == "tf32"
-    torch.backends.cudnn.allow_tf32 = precision == "tf32"  # it is on by default
-    torch.backends.cudnn.benchmark = True
-    return str(torch.cuda.get_device_name())
 
 
 def set_up_cpu(threads: int) -> None:
@@ -236,16 +196,6 @@ def bfloat16_slowdown(images: bool) -> float:
     return slowdown
 
 
-def gpu_modes(images: bool) -> dict[str, SessionFor]:
-    kinds: dict[str, type[Session]] = {"eager": CudaSession, "CUDA graphs": GraphSession}
-    layouts = {"": False} | ({", channels-last": True} if images else {})
-    return {
-        mode + layout: partial(kind, channels_last=channels_last)
-        for mode, kind in kinds.items()
-        for layout, channels_last in layouts.items()
-    }
-
-
 def cpu_modes(images: bool, compiles: bool, autocast: bool) -> dict[str, SessionFor]:
     kind, suffix = partial(Session, autocast=autocast), ", autocast" if autocast else ""
     modes: dict[str, SessionFor] = {f"eager{suffix}": partial(kind, channels_last=False)}
@@ -256,26 +206,11 @@ def cpu_modes(images: bool, compiles: bool, autocast: bool) -> dict[str, Session
     return modes
 
 
-def main(name: str, folder: str, threads: str, device: str, precision: str, *flags: str) -> None:
-    worker = Worker()
-    set_up_cpu(int(threads))
-    gpu = set_up_cuda(precision) if device == "cuda" else None
-    workload = WORKLOADS[name]
-    start = Start(workload)
-    start.write(Path(folder))
-
-    images = start.x.dim() == 4
-    compiles = not gpu and "--no-compile" not in flags
-    notes = [] if compiles else ["torch.compile was left out."]
-    modes = gpu_modes(images) if gpu else cpu_modes(images, compiles, autocast=False)
-    if precision == "bf16":
-        if bfloat16_slowdown(images) < HOPELESS:
-            modes |= cpu_modes(images, compiles, autocast=True)
-        else:
-            slow = f"{'convolution' if images else 'product'} took over {HOPELESS} times as long"
-            notes.append(f"autocast was left out, since a {slow} in bfloat16 as in float32.")
-
-    sessions, results = {}, {}
+def start_modes(
+    modes: dict[str, SessionFor], workload: Workload, start: Start
+) -> tuple[dict[str, Session], dict[str, Any], list[str]]:
+    """Each mode's session and results, and a note on each optional mode that could not run."""
+    sessions, results, notes = {}, {}, []
     for mode, session_for in modes.items():
         try:
             sessions[mode] = session_for(workload, start)
@@ -285,13 +220,35 @@ def main(name: str, folder: str, threads: str, device: str, precision: str, *fla
                 raise
             cause = f"{type(error).__name__}: {error}".splitlines()[0]
             notes.append(f"{mode} could not run ({cause}).")
+    return sessions, results, notes
 
-    worker.greet(torch.__version__, results, notes, gpu)
+
+def serve(worker: Worker, sessions: dict[str, Session]) -> None:
     for request in worker.requests():
-        session, trial = sessions[request["mode"]], request.get("trial")
-        if not trial:
-            session.time(request["seconds"] / 4, least_runs=1)
-        worker.reply(session.time(request["seconds"], least_runs=1 if trial else 3))
+        worker.reply(sessions[request["mode"]].answer(request))
+
+
+def main(name: str, folder: str, threads: str, precision: str, *flags: str) -> None:
+    worker = Worker()
+    set_up_cpu(int(threads))
+    workload = WORKLOADS[name]
+    start = Start(workload)
+    start.write(Path(folder))
+
+    images = start.x.dim() == 4
+    compiles = "--no-compile" not in flags
+    notes = [] if compiles else ["torch.compile was left out."]
+    modes = cpu_modes(images, compiles, autocast=False)
+    if precision == "bf16":
+        if bfloat16_slowdown(images) < HOPELESS:
+            modes |= cpu_modes(images, compiles, autocast=True)
+        else:
+            slow = f"{'convolution' if images else 'product'} took over {HOPELESS} times as long"
+            notes.append(f"autocast was left out, since a {slow} in bfloat16 as in float32.")
+
+    sessions, results, failures = start_modes(modes, workload, start)
+    worker.greet(torch.__version__, results, notes + failures)
+    serve(worker, sessions)
 
 
 if __name__ == "__main__":

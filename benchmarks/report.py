@@ -12,7 +12,6 @@ from statistics import geometric_mean
 class PeerMeasurement:
     name: str
     version: str
-    gpu: str | None
     steps: dict[str, float]  # the median step of each mode that had full turns, in seconds
     trials: dict[str, float]  # the shortest step of every mode, if a trial chose those modes
     notes: list[str]
@@ -21,7 +20,7 @@ class PeerMeasurement:
 @dataclass(frozen=True)
 class Measurement:
     workload: str
-    build: str  # of Lamina, such as "Lamina with cuDNN"
+    build: str  # of Lamina, such as "composed"
     threads: int
     flops: int
     step: float  # Lamina's median, in seconds
@@ -87,26 +86,6 @@ def main_row(measured: Measurement, peak: float) -> dict[str, str]:
     return row
 
 
-def gpu_row(measured: Measurement) -> dict[str, str]:
-    """Each of a peer's two ways to run is shown in the faster of its memory layouts."""
-    row = {"Workload": measured.workload, "Build": measured.build, "Step": duration(measured.step)}
-    for peer in measured.peers:
-        for way in ("eager", "CUDA graphs"):
-            step = min(step for mode, step in peer.steps.items() if mode.startswith(way))
-            row[f"{peer.name}, {way}"] = duration(step)
-            row[f"{way} / Lamina"] = f"{step / measured.step:.2f}"
-    row["Lamina's GFLOP/s"] = figure(measured.flops / measured.step / 1e9)
-    return row
-
-
-def modes_row(measured: Measurement) -> dict[str, str]:
-    return {"Workload": measured.workload} | {
-        f"{peer.name}, {mode}": duration(step)
-        for peer in measured.peers
-        for mode, step in peer.steps.items()
-    }
-
-
 def modes_table(measurements: list[Measurement]) -> str:
     """It has a row for each of PyTorch's modes, and a column for each workload."""
     rows: dict[str, dict[str, str]] = {}
@@ -154,20 +133,5 @@ def markdown(measurements: list[Measurement], compiler: str, precision: str = "f
             "A time in parentheses is not a median, but the shortest step of a mode that lost the "
             "trial.",
             *notes(measurements),
-        ]
-    )
-
-
-def gpu_markdown(measurements: list[Measurement], compiler: str, precision: str) -> str:
-    peers = measurements[0].peers
-    words = [str(peers[0].gpu), precision, processor(), compiler]
-    words += [f"{peer.name} {peer.version}" for peer in peers]
-    one_each = list({measured.workload: measured for measured in measurements}.values())
-    return "\n\n".join(
-        [
-            f"{', '.join(words)}. Median time of a training step:",
-            table([gpu_row(measured) for measured in measurements]),
-            table([modes_row(measured) for measured in one_each]),
-            *notes(one_each),
         ]
     )

@@ -75,7 +75,7 @@ def parse_options() -> argparse.Namespace:
     add_cpu_options(parser)
     parser.add_argument("workloads", nargs="*")
     parser.add_argument("--no-torch-compile", dest="torch_compile", action="store_false")
-    parser.set_defaults(device="cpu", precision="float32")
+    parser.set_defaults(precision="float32")
     options = parser.parse_intermixed_args()
     if unknown := [name for name in options.workloads if name not in WORKLOADS]:
         parser.error(f"{unknown[0]} is not one of the workloads: {' '.join(WORKLOADS)}")

@@ -28,7 +28,7 @@ LOSS_UNITS = {"vae": 200, "poisson": 10}
 def pytorch(
     workload: str, folder: str, threads: int, options: argparse.Namespace, mkl: dict[str, str]
 ) -> AbstractContextManager[Peer]:
-    settings = (threads, options.device, options.precision)
+    settings = (threads, options.precision)
     command = python("pytorch_worker.py", workload, folder, *settings)
     if not options.torch_compile:
         command.append("--no-compile")
@@ -51,7 +51,7 @@ def measure_training(
 ) -> list[Measurement]:
     """One measurement for each build of Lamina.
 
-    PyTorch runs with each of the settings in `mkl`. On the CPU, a trial picks its modes to time.
+    PyTorch runs with each of the settings in `mkl`. A trial picks its modes to time.
     """
     settings = ("--threads", threads, "--precision", options.precision)
     loss_unit = LOSS_UNITS.get(workload, 1)
@@ -84,7 +84,7 @@ def measure_training(
 
         timed = [] if only_check_pytorch else list(modes)
         trials: dict[str, float] = {}
-        if options.device == "cpu" and len(timed) > 2:
+        if len(timed) > 2:
             brief = options.seconds / 4
             trials = run_trials(
                 {name: partial(peer.trial, mode, brief) for name, (peer, mode) in modes.items()},
@@ -110,7 +110,7 @@ def measure_training(
             step=steps[build],
             peak=max(timing.peak for timing in timings[build]),
             bfloat16=bfloat16[build],
-            peers=[PeerMeasurement(first.name, first.version, first.gpu, theirs, trials, notes)],
+            peers=[PeerMeasurement(first.name, first.version, theirs, trials, notes)],
         )
         for build, results in ours.items()
     ]

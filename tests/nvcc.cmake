@@ -2,8 +2,8 @@
 # GPU, which are registered with CTest only if LAMINA_TEST_ON_GPU is on. The target `all_nvcc_checks`
 # builds a slice of them, for the tests labelled `nvcc`, which need no GPU.
 #
-# Each test file is a program of its own, so that no translation unit grows with the suite. A file
-# that does not compile, or a kernel that breaks its process, then does not affect the other files.
+# nvcc spends longer on Lamina's headers than on most test files, so several files share a program.
+# Each file still runs in a process of its own, so a kernel that breaks it affects no other file.
 add_custom_target(all_gpu_tests)
 if(LAMINA_TEST_ON_GPU)
   set_target_properties(all_gpu_tests PROPERTIES EXCLUDE_FROM_ALL OFF)
@@ -25,7 +25,7 @@ function(add_nvcc_program target library sources)
 endfunction()
 
 # usage: add_catch_run(NAME LABELS COMMAND...)
-# Registers a command that runs all the cases of a Catch2 program, so that CUDA starts only once.
+# Registers a command that runs many cases of a Catch2 program, so that CUDA starts only once.
 function(add_catch_run name labels)
   if(LAMINA_TEST_ON_GPU)
     add_test(NAME ${name} COMMAND ${ARGN} --durations yes)
@@ -52,33 +52,57 @@ function(add_sanitized_runs target name)
   endforeach()
 endfunction()
 
+# usage: add_gpu_program(TARGET PREFIX LIBRARY STAGE SOURCE...)
+# Makes each source, FOLDER/NAME_test.cpp, the test PREFIX/FOLDER/NAME.
+function(add_gpu_program target prefix library stage)
+  add_nvcc_program(${target} ${library} "${ARGN}")
+  target_link_libraries(${target} PRIVATE lamina_test_support)
+  add_dependencies(${stage} ${target})
+  foreach(source IN LISTS ARGN)
+    string(REGEX REPLACE "^.*/([^/]+/[^/]+)_test\\.cpp$" "\\1" file "${source}")
+    cmake_path(GET source STEM stem)
+    add_catch_run(${prefix}/${file} "gpu;${stage}" ${target} --filenames-as-tags "[#${stem}]")
+  endforeach()
+  if(target MATCHES "^gpu_backend_")
+    # With -lineinfo, compute-sanitizer can name the line of a finding.
+    target_compile_options(${target} PRIVATE -lineinfo)
+    add_sanitized_runs(${target} ${target} memcheck initcheck racecheck synccheck)
+  elseif(target MATCHES "^gpu_ops_")
+    add_sanitized_runs(${target} ${target} memcheck)
+  endif()
+endfunction()
+
 # usage: add_gpu_tests(PREFIX LIBRARY GROUP...)
-# Makes FOLDER/NAME_test.cpp the target PREFIX_FOLDER_NAME and the test PREFIX/FOLDER/NAME.
+# Divides the files of each group among the programs PREFIX_GROUP_1, PREFIX_GROUP_2 and so on.
 function(add_gpu_tests prefix library)
+  set(most_files 6)
   foreach(group IN LISTS ARGN)
-    foreach(source IN LISTS ${group}_cu)
-      string(REGEX REPLACE "^.*/([^/]+/[^/]+)_test\\.cpp$" "\\1" file "${source}")
-      set(name ${prefix}/${file})
-      string(REPLACE / _ target ${name})
-      add_nvcc_program(${target} ${library} "${source}")
-      target_link_libraries(${target} PRIVATE lamina_test_support)
-
-      # The first stage tests the kernels, and one run that trains through a CUDA graph.
-      set(stage stage_tests)
-      if(name MATCHES "^gpu/(backend/.*|cuda/fashion_float)$")
-        set(stage stage_quick)
-      endif()
-      add_dependencies(${stage} ${target})
-      add_catch_run(${name} "gpu;${stage}" ${target})
-
-      if(name MATCHES "^gpu/backend/")
-        # With -lineinfo, compute-sanitizer can name the line of a finding.
-        target_compile_options(${target} PRIVATE -lineinfo)
-        add_sanitized_runs(${target} ${file} memcheck initcheck racecheck synccheck)
-      elseif(name MATCHES "^gpu/ops/")
-        add_sanitized_runs(${target} ${file} memcheck)
-      endif()
-    endforeach()
+    string(REPLACE typed_ "" name ${group})
+    set(stage stage_tests)
+    if(name STREQUAL "backend")
+      set(stage stage_quick)
+    endif()
+    # Two folders of a merged group may have files of the same name, which must not share a program.
+    set(rest ${${group}_cu})
+    set(number 0)
+    while(rest)
+      list(GET rest 0 first)
+      cmake_path(GET first PARENT_PATH folder)
+      set(sources "")
+      foreach(source IN LISTS rest)
+        cmake_path(IS_PREFIX folder "${source}" in_folder)
+        if(in_folder)
+          list(APPEND sources "${source}")
+        endif()
+      endforeach()
+      list(LENGTH sources count)
+      math(EXPR programs "(${count} + ${most_files} - 1) / ${most_files}")
+      math(EXPR count "(${count} + ${programs} - 1) / ${programs}")
+      list(SUBLIST sources 0 ${count} sources)
+      list(REMOVE_ITEM rest ${sources})
+      math(EXPR number "${number} + 1")
+      add_gpu_program(${prefix}_${name}_${number} ${prefix} ${library} ${stage} ${sources})
+    endwhile()
   endforeach()
 endfunction()
 
@@ -130,11 +154,14 @@ set_tests_properties(nvcc/quickstart_on_the_cpu nvcc/no_kernel_is_empty
 # The slice has the quickstart with the single header, the types that nvcc finds hardest to spell, and
 # the tests of every kernel but the convolutions, which the quickstart uses.
 add_custom_target(all_nvcc_checks ALL)
-foreach(target quickstart_cuda_single_header gpu_cuda_shapes)
-  if(TARGET ${target})
-    add_dependencies(all_nvcc_checks ${target})
-  endif()
-endforeach()
+if(TARGET quickstart_cuda_single_header)
+  add_dependencies(all_nvcc_checks quickstart_cuda_single_header)
+endif()
+if(cuda IN_LIST cuda_groups)
+  add_nvcc_program(nvcc_shapes lamina::cuda "${CMAKE_CURRENT_SOURCE_DIR}/cuda/shapes_test.cpp")
+  target_link_libraries(nvcc_shapes PRIVATE lamina_test_support)
+  add_dependencies(all_nvcc_checks nvcc_shapes)
+endif()
 
 # nvcc spends less time on each of the other kernels' tests than on the headers that they include, so
 # ten of those files share a translation unit.

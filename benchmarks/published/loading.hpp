@@ -3,7 +3,7 @@
 
 #include <iostream>
 
-#include "worker.hpp"
+#include "../worker.hpp"
 
 namespace benchmarks {
 

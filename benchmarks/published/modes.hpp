@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "worker.hpp"
+#include "../worker.hpp"
 
 namespace benchmarks {
 

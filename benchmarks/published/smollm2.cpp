@@ -16,9 +16,9 @@
 #include <vector>
 
 #include "../arguments.hpp"
+#include "../worker.hpp"
 #include "llama_network.hpp"  // CMake makes this from examples/llama.cpp.
 #include "loading.hpp"
-#include "worker.hpp"
 
 namespace benchmarks {
 namespace {

@@ -18,7 +18,7 @@ stand_in() {
 
 stand_in nvidia-smi <<<'echo "Stand-in GPU, 580"'
 stand_in nvcc <<<'echo "release 13.0"'
-# Building a target makes a program of that name. The variables below each name a target.
+# Building a target makes a program of that name. Each variable in capitals below names a target.
 stand_in cmake <<'END'
 cd "$LAMINA_BUILD_DIR" && mkdir -p gpu/benchmarks/gpu && cd gpu || exit
 if [ "$1" != --build ]; then
@@ -28,16 +28,23 @@ if [ "$1" != --build ]; then
   done >CTestTestfile.cmake
   exit
 fi
-target=$6 program=$6 code=0
+shift 5
+status=0
 echo "9 s of CPU for light.cu"
-echo "41 s of CPU for $target.cu"
-[ "$target" != "${BROKEN:-}" ] || exit 1
-[ "$target" != "${HANGING:-}" ] || { echo $$ >../hanging && exec sleep 600; }
-[ "$target" != "${FAILING:-}" ] || code=1
-[ "$target" != "${SKIPPING:-}" ] || code=77
-[ "$target" != lamina_gpu_benchmarks ] || program=benchmarks/gpu/cuda_mlp
-printf '#!/bin/sh\necho "%s ran with $*"\nexit %s\n' "$target" "$code" >"$program"
-chmod +x "$program"
+for target in "$@"; do
+  [ "$target" != -- ] || break
+  program=$target then="exit 0"
+  [ "$target" != "${BROKEN:-}" ] || { status=1 && continue; }
+  [ "$target" != "${NEVER_BUILT:-}" ] || exec sleep 600
+  [ "$target" != "${HANGING:-}" ] || then='echo $$ >"$LAMINA_BUILD_DIR/hanging"; exec sleep 600'
+  [ "$target" != "${FAILING:-}" ] || then="exit 1"
+  [ "$target" != "${SKIPPING:-}" ] || then="exit 77"
+  [ "$target" != lamina_gpu_benchmarks ] || program=benchmarks/gpu/mlp
+  printf '#!/bin/sh\necho "%s ran with $*"\n%s\n' "$target" "$then" >"$program"
+  chmod +x "$program"
+done
+echo "41 s of CPU for heavy.cu"
+exit $status
 END
 
 fail() {
@@ -67,39 +74,39 @@ expect() {
 echo "Every stage passes, or says what it skipped"
 SKIPPING=stage_sanitize check 0
 expect summary '^passed +quick: ctest' '^passed +tests: ctest' 'tests that passed: 1$' \
-  '^skipped +sanitize: of_stage_sanitize$' '^passed +benchmark: cuda_mlp' \
-  'slowest unit took 41 s of CPU for stage_quick.cu'
-expect benchmark 'ran with --precision float32'
-! grep -E 'UNFINISHED|NOT STARTED|tf32' "$logs/summary.log" || fail "the summary is not final."
+  '^skipped +sanitize: of_stage_sanitize$' '^passed +benchmark: mlp' \
+  'slowest unit took 41 s of CPU for heavy.cu'
+expect benchmark 'ran with float32'
+! grep -E 'UNFINISHED|NOT STARTED' "$logs/summary.log" || fail "the summary is not final."
 
 echo "A later stage works alone"
-for stage in tests sanitize tf32; do
+for stage in tests sanitize benchmark; do
   check 0 "$stage"
-  expect summary "^passed +$stage: configure" "^passed +$stage: compile"
+  expect summary '^passed +build: configure' '^passed +build: compile' "^passed +$stage: "
+  [[ ! -e $scratch/gpu/stage_quick ]] || fail "$stage built more than it needs."
 done
-expect tf32 'ran with --precision tf32'
 
 echo "A compile error and a failed test are named, and the later stages still run"
 BROKEN=stage_quick FAILING=stage_tests check 1
-expect summary '^FAILED +quick: compile' 'of_stage_quick Not Run$' '^FAILED +tests: ctest' \
+expect summary '^FAILED +build: compile' 'of_stage_quick Not Run$' '^FAILED +tests: ctest' \
   'of_stage_tests Failed$' '^passed +sanitize: ctest'
 expect tests 'stage_tests ran'
 
 echo "A build that hangs is stopped"
-HANGING=stage_quick check 1 --seconds 4 quick
-expect summary '^OUT OF TIME quick: compile'
+NEVER_BUILT=stage_quick check 1 --seconds 4 quick
+expect summary '^OUT OF TIME build: compile'
 
 echo "The logs survive SIGKILL in the middle of a stage"
 start_afresh
 HANGING=stage_tests "$script" --logs "$logs" >"$scratch/output" 2>&1 &
 until [[ -s $scratch/hanging ]]; do
-  kill -0 $! || fail "gpu-check ended before the second stage's build."
+  kill -0 $! || fail "gpu-check ended before the second stage."
   sleep 0.1
 done
 kill -KILL $! "$(<"$scratch/hanging")"
 wait $! 2>/dev/null || true
-expect summary '^passed +quick: ctest' '^UNFINISHED +tests: compile' '^NOT STARTED sanitize'
-expect tests '41 s of CPU for stage_tests.cu'
+expect summary '^passed +quick: ctest' '^UNFINISHED +tests: ctest' '^NOT STARTED sanitize'
+expect build '41 s of CPU for heavy.cu'
 
 echo "A host with no GPU fails"
 stand_in nvidia-smi <<<'echo "No devices were found" && exit 6'

@@ -77,7 +77,7 @@ class Indexing {
 
   /// Returns the length of one axis. Throws if there is no such axis.
   Index extent(int axis) const {
-    if (to_size(axis) >= S::extents.size())
+    if (axis < 0 || axis >= static_cast<int>(S::extents.size()))
       fail("a tensor of rank ", S::rank, " has no axis ", axis);
     return extents()[to_size(axis)];
   }

@@ -10,7 +10,7 @@
 #include <string_view>
 #include <utility>
 
-#include "../timing.hpp"
+#include "timing.hpp"
 
 namespace benchmarks {
 
