@@ -22,6 +22,7 @@
 #include "lamina/network/composition.hpp"
 #include "lamina/network/graph.hpp"
 #include "lamina/network/layer_call.hpp"
+#include "lamina/network/layer_with_state.hpp"
 #include "lamina/network/transformer.hpp"
 #include "lamina/ops/ops.hpp"
 #include "lamina/optim/adadelta.hpp"

@@ -43,6 +43,18 @@ void shapes(const Images& x, const Matrix& matrix) {
   expect<Images>(interpolate_as(interpolate<ScaleFactor<2>>(x), x));
 }
 
+void conversions(const Images& x, const Matrix& matrix, const Ids& ids) {
+  expect<Batch<Shape<6, 4>>>(reshape<dynamic, 6, 4>(x));
+  expect<Tensor<Shape<5, 3, 4>>>(expand<5, dynamic, 4>(unsqueeze<0>(matrix)));
+  expect<Tensor<Shape<>, Cpu, std::int64_t>>(numel<0, 1>(x));
+  expect<Batch<Shape<2, 3, 2, 2>>>(unfold<3, 2, 1, 2>(x));
+  expect<Batch<Shape<2, 3, 2>>>(take<2>(x, ids, ids));
+  expect<Ids>(div(ids, 2, DivOptions{.rounding_mode = RoundingMode::floor}));
+  expect<Ids>(div(ids, ids, {RoundingMode::trunc}));
+  expect<Images>(interpolate_as(x, x, {.mode = Interpolation::nearest_exact}));
+  expect<Images>(interpolate_as(x, x, {.mode = Interpolation::bicubic}));
+}
+
 void parts(const Matrix& x, const Ids& ids) {
   using Half = Tensor<Shape<3, 2>>;
   expect<Tensor<Shape<4>>>(select<0, -1>(x));

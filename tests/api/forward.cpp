@@ -19,6 +19,13 @@ struct Scaled {
   }
 };
 
+struct Resumed {
+  static auto forward(auto x, auto h) { return layer_with_state<"gru", GRU<2>>(x, h); }
+};
+using Resumption = Inputs<Named<"x", Shape<5, 3>>, Named<"h", Shape<1, 2>>>;
+static_assert(
+    std::same_as<Model<Resumed, Resumption>::Output, std::tuple<Shape<5, 2>, Shape<1, 2>>>);
+
 void count(const Model<Scaled, Shape<3>>& model) { expect<Index>(count_parameters(model)); }
 
 }  // namespace api::forward_names

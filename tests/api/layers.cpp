@@ -44,6 +44,8 @@ static_assert(is<LocallyConnected2d<2, 3, Stride<2>, Padding<1>, NoBias>, Pictur
 static_assert(is<MaxPool2d<2>, Picture, Shape<4, 4, 4>>("MaxPool2d"));
 static_assert(
     is<AvgPool2d<3, Stride<2>, Padding<1>, CeilMode>, Picture, Shape<4, 5, 5>>("AvgPool2d"));
+static_assert(
+    is<AvgPool1d<3, Stride<2>, Padding<1>, ExcludePadding>, Signal, Shape<4, 4>>("AvgPool1d"));
 static_assert(is<MaxPool1d<3, Stride<2>, Padding<1>, CeilMode>, Signal, Shape<4, 5>>("MaxPool1d"));
 static_assert(is<AvgPool1d<2>, Signal, Shape<4, 4>>("AvgPool1d"));
 static_assert(is<AdaptiveAvgPool2d<Extent{1, 2}>, Picture, Shape<4, 1, 2>>("AdaptiveAvgPool2d"));

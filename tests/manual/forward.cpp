@@ -79,6 +79,14 @@ const FunctionLoss contrastive{[](auto views) {
   return cross_entropy(similarity, positions<0>(a));
 }};
 
+struct Decoder {
+  static auto forward(auto x, auto h0,
+                      auto c0) {  // (batch, length, width) and twice (batch, 2, 32)
+    auto [y, h, c] = layer_with_state<"lstm", LSTM<32, NumLayers<2>>>(x, h0, c0);
+    return std::tuple{layer<"head", Linear<10>>(y), h, c};
+  }
+};
+
 struct Recurrent {
   static auto forward(auto x) {  // x is (batch, length, width).
     auto inputs = layer<"input", Linear<16>>(x);
@@ -105,6 +113,10 @@ void use_each() {
   const Model<Tied, Of<std::int64_t, Shape<32>>> tied;
   const Model<MaskedMean, Sequences> masked;
   const Model<Recurrent, Shape<5, 3>> recurrent;
+  using State = Shape<2, 32>;
+  static_assert(
+      concepts::Model<
+          Model<Decoder, Inputs<Named<"x", Shape<5, 3>>, Named<"h", State>, Named<"c", State>>>>);
   const Model<Poisson, Shape<1>> solver;
   Model<Vae, Shape<784>> vae;
   Trainer{vae, elbo, Adam{}}.step(Batch<Shape<784>>(2));

@@ -97,6 +97,9 @@ LAMINA_INLINE LAMINA_HOST_DEVICE std::int64_t integer_result(ElementOp op, std::
       return static_cast<std::int64_t>(x - y);
     case ElementOp::multiply:
       return static_cast<std::int64_t>(x * y);
+    case ElementOp::divide:
+      if (b == -1) return static_cast<std::int64_t>(0 - x);
+      return b == 0 ? 0 : a / b;
     case ElementOp::maximum:
       return maximum(a, b);
     case ElementOp::minimum:

@@ -34,6 +34,8 @@ struct WindowAxis {
   // A dynamic axis cannot state its `windows`. It states instead how far the last window may reach
   // beyond the padded input, or if this is negative, how far before that it must end.
   Index overhang = 0;
+  // If this is set, an average pool divides by the number of inputs in each window.
+  bool excludes_padding = false;
 
   // Returns the extent of the dilated kernel.
   LAMINA_HOST_DEVICE constexpr Index span() const { return dilation * (kernel - 1) + 1; }
@@ -112,10 +114,10 @@ struct WindowAxis {
     return {.begin = begin < 0 ? 0 : begin, .end = begin + kernel > in ? in : begin + kernel};
   }
 
-  // Returns this axis's factor in the divisor of an average pool. As in PyTorch, the padding
+  // Returns this axis's factor in the divisor of an average pool. By default the padding
   // counts, but any part of the window beyond the padding does not.
   LAMINA_HOST_DEVICE constexpr Index divisor(Index position) const {
-    if (adaptive > 0) return window(position).size();
+    if (adaptive > 0 || excludes_padding) return window(position).size();
     const Index room = in + padding - start(position);
     return room < kernel ? room : kernel;
   }

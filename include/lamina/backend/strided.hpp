@@ -51,7 +51,8 @@ enum class ElementOp : std::uint8_t {
   erf,
   erfc,
   // These take two operands of the step's type. Booleans are used only with `multiply`, `maximum`
-  // and `minimum`, and `divide` and `pow` take only real numbers.
+  // and `minimum`, and `pow` takes only real numbers. A quotient of integers is rounded towards
+  // zero, and is 0 if the divisor is.
   add,
   subtract,
   multiply,

@@ -73,18 +73,19 @@ enum class OptionKind : std::uint8_t {
   norm_first,
   activation,
   max_length,
+  exclude_padding,
   count,
 };
 
 // These are the names under which checkpoints store the options, in the order of OptionKind.
 // Changing one would stop existing checkpoints from resuming.
-inline constexpr std::array<std::string_view, 28> stored_option_names{
-    "stride",     "padding",       "dilation",      "groups",      "output_padding",
-    "ceil_mode",  "no_bias",       "eps",           "momentum",    "no_affine",
-    "dim",        "bilinear",      "align_corners", "alpha",       "beta",
-    "offset",     "within_map",    "threshold",     "approximate", "padding_idx",
-    "num_layers", "bidirectional", "last_step",     "dropout",     "causal",
-    "norm_first", "activation",    "max_length"};
+inline constexpr std::array<std::string_view, 29> stored_option_names{
+    "stride",     "padding",       "dilation",      "groups",         "output_padding",
+    "ceil_mode",  "no_bias",       "eps",           "momentum",       "no_affine",
+    "dim",        "bilinear",      "align_corners", "alpha",          "beta",
+    "offset",     "within_map",    "threshold",     "approximate",    "padding_idx",
+    "num_layers", "bidirectional", "last_step",     "dropout",        "causal",
+    "norm_first", "activation",    "max_length",    "exclude_padding"};
 static_assert(stored_option_names.size() == static_cast<std::size_t>(OptionKind::count) &&
                   !stored_option_names.back().empty(),
               "every OptionKind needs a stored name");

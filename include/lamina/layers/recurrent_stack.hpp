@@ -34,6 +34,8 @@ struct StackShape {
   bool last_only = false;
   // This is true if each sample comes with its length.
   bool padded = false;
+  // This is true if each sample comes with its initial state.
+  bool resumed = false;
 
   // These return the size of one time step of a layer's output, and of its input.
   constexpr Index width() const { return directions * hidden; }
@@ -73,7 +75,9 @@ struct StackOperands {
   // In training, this holds what the backward pass needs: the scalars that `StackShape::saved`
   // counts, for the whole batch, and then any dropout masks. It is null in inference.
   T* saved = nullptr;
-  // When one sequence is streamed, this keeps its state between calls, as [layer][state][hidden].
+  // Unless this is null, the forward pass replaces the initial state here with the final one, and
+  // the backward pass replaces the gradient of the final state with that of the initial one. The
+  // layout is [layer][state][direction][sample][hidden], and the samples must have no padding.
   T* carried = nullptr;
   double dropout = 0;
   RandomSource random{};
@@ -95,7 +99,8 @@ class RecurrentStack {
  public:
   // Returns the bytes of scratch memory that the passes need.
   static std::size_t workspace(Queue<D> queue, Operands op, bool training) {
-    if (!training) op.batch = (std::min)(op.batch, inference_batch_limit(op.shape));
+    if (!training && !op.shape.resumed)
+      op.batch = (std::min)(op.batch, inference_batch_limit(op.shape));
     // In training, the backward pass needs all the scratch memory of the forward pass, and more.
     take_scratch(queue, op, training ? Pass::backward : Pass::inference);
     return (std::max)(MatrixKernels<D, T>::workspace(queue),
@@ -104,7 +109,8 @@ class RecurrentStack {
 
   LAMINA_NOINLINE static void forward(Queue<D> queue, const Operands& op) {
     const StackShape& shape = op.shape;
-    const Index group = op.saved != nullptr ? op.batch : inference_batch_limit(shape);
+    const Index group =
+        op.saved != nullptr || shape.resumed ? op.batch : inference_batch_limit(shape);
     for (Index first = 0; first < op.batch; first += group) {
       Operands part = op;
       part.batch = (std::min)(group, op.batch - first);
@@ -126,6 +132,7 @@ class RecurrentStack {
       RecurrentOperands<Cell, T> recurrence = start_layer(queue, op, layer, scratch);
       recurrence.dy = layer == shape.layers - 1 ? op.dy : scratch.between;
       Kernel::backward(queue, recurrence);
+      if (recurrence.resumed) finish_state_gradient(queue, recurrence);
 
       const T* x = layer == 0 ? op.x : saved_output(op, layer - 1);
       if (layer == 0 && shape.padded && needs_input_weight_gradient(op)) {
@@ -250,11 +257,10 @@ class RecurrentStack {
     const Index sequences = op.batch * op.shape.sequence();
     const Index state = recurrence.sequence_count() * recurrence.hidden;
     recurrence.gemm_result = scratch.zeros;
-    if (recurrence.resumed) {
-      recurrence.h = op.carried + layer * Cell::states * state;
-    } else {
-      recurrence.h =
-          recurrence.gemm_result + recurrence.sequence_count() * recurrence.gemm_result_stride();
+    T* const zero_state =
+        scratch.zeros + recurrence.sequence_count() * recurrence.gemm_result_stride();
+    recurrence.h = recurrence.resumed ? op.carried + layer * Cell::states * state : zero_state;
+    if (!recurrence.resumed || scratch.pass == Pass::backward) {
       for_each(queue, scratch.zero_count, SetToZero{}, scratch.zeros);
     }
     if constexpr (Cell::states > 1) recurrence.c = recurrence.h + state;
@@ -265,9 +271,20 @@ class RecurrentStack {
     }
     for (Index side = 0; side < Cell::sides && scratch.pass == Pass::backward; ++side) {
       recurrence.dsums[to_size(side)] = scratch.sums + side * Cell::gates * sequences;
-      recurrence.totals[to_size(side)] = recurrence.h + (Cell::states + side * Cell::gates) * state;
+      recurrence.totals[to_size(side)] = zero_state + (Cell::states + side * Cell::gates) * state;
     }
     return recurrence;
+  }
+
+  // The kernel leaves out the term of the initial state's gradient that passes through weight_hh.
+  static void finish_state_gradient(Queue<D> queue, const RecurrentOperands<Cell, T>& recurrence) {
+    const Index batch = recurrence.sequences.batch;
+    for (Index direction = 0; direction < recurrence.directions && batch > 0; ++direction) {
+      gemm(queue, recurrence.dsums_of({direction * batch, (direction + 1) * batch}, 0),
+           recurrence.weight_of(direction).transposed(),
+           direction_matrix<T>(recurrence.h, direction, batch, recurrence.hidden),
+           {.accumulate = true});
+    }
   }
 
   // These locate a layer's saved values, which start with its gates and end with its output.
@@ -315,7 +332,7 @@ class RecurrentStack {
   // Returns the layer at which the backward pass can stop, because nothing below it needs a
   // gradient.
   static Index lowest_needing_gradient(const Operands& op) {
-    if (op.dx != nullptr) return 0;
+    if (op.dx != nullptr || op.carried != nullptr) return 0;
     const auto wanted =
         std::find_if(op.gradients.begin(), op.gradients.end(), [](const auto& cell) {
           return cell.weight != std::array<T*, 2>{} || cell.bias != std::array<T*, 2>{};

@@ -164,6 +164,7 @@ class Causality {
       return operand(0).plus(operand(1).times(op == ElementOp::add ? 1 : -1),
                              term.type == ElementType::real);
     }
+    if (op == ElementOp::divide && term.type != ElementType::real) return {};
     if (op != ElementOp::where) {
       return count_operands(op) == 2 ? bounds_of(op, operand(0), operand(1)) : Bounds{};
     }

@@ -11,10 +11,13 @@ enum class Pool : std::uint8_t { max, average };
 // This is true if the options suit a pool. `SamePadding` has the same kind as `Padding`, so it is
 // ruled out separately.
 template <class... Options>
-inline constexpr bool are_pool_options =
-    OptionList<Options...>::only(
-        {OptionKind::stride, OptionKind::padding, OptionKind::ceil_mode}) &&
+inline constexpr bool are_average_pool_options =
+    OptionList<Options...>::only({OptionKind::stride, OptionKind::padding, OptionKind::ceil_mode,
+                                  OptionKind::exclude_padding}) &&
     !window_of<Options...>(1, 1).same;
+template <class... Options>
+inline constexpr bool are_max_pool_options =
+    are_average_pool_options<Options...> && !window_of<Options...>(1, 1).excludes_padding;
 
 // Implements a pool for the sizes, stride and padding in `G`. A one-dimensional pool runs as an
 // image of one row.
@@ -98,7 +101,7 @@ struct MaxPool2d {
 
   template <concepts::Shape In>
   static constexpr auto requirements() {
-    return LAMINA_NEEDS(detail::are_pool_options<Options...>,
+    return LAMINA_NEEDS(detail::are_max_pool_options<Options...>,
                         "MaxPool2d takes no options but Stride, Padding and CeilMode, once each") &&
            LAMINA_NEEDS(window.valid(),
                         "MaxPool2d needs a positive kernel and stride, and no negative padding") &&
@@ -116,7 +119,7 @@ struct MaxPool2d {
 };
 
 /// Takes the mean of each window, in which padding counts as zeros. The options are `Stride` (by
-/// default the kernel's size), `Padding` (default 0) and `CeilMode`.
+/// default the kernel's size), `Padding` (default 0), `CeilMode` and `ExcludePadding`.
 template <Extent Kernel, class... Options>
 struct AvgPool2d {
   static constexpr std::string_view name = "AvgPool2d";
@@ -128,8 +131,9 @@ struct AvgPool2d {
 
   template <concepts::Shape In>
   static constexpr auto requirements() {
-    return LAMINA_NEEDS(detail::are_pool_options<Options...>,
-                        "AvgPool2d takes no options but Stride, Padding and CeilMode, once each") &&
+    return LAMINA_NEEDS(detail::are_average_pool_options<Options...>,
+                        "AvgPool2d takes no options but Stride, Padding, CeilMode and "
+                        "ExcludePadding, once each") &&
            LAMINA_NEEDS(window.valid(),
                         "AvgPool2d needs a positive kernel and stride, and no negative padding") &&
            LAMINA_NEEDS(window.padded_by_half_at_most(),

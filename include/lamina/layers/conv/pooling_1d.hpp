@@ -19,7 +19,7 @@ struct MaxPool1d {
 
   template <concepts::Shape In>
   static constexpr auto requirements() {
-    return LAMINA_NEEDS(detail::are_pool_options<Options...>,
+    return LAMINA_NEEDS(detail::are_max_pool_options<Options...>,
                         "MaxPool1d takes no options but Stride, Padding and CeilMode, once each") &&
            LAMINA_NEEDS(window.one_number_each(), "MaxPool1d needs one number in each option") &&
            LAMINA_NEEDS(window.valid(),
@@ -50,8 +50,9 @@ struct AvgPool1d {
 
   template <concepts::Shape In>
   static constexpr auto requirements() {
-    return LAMINA_NEEDS(detail::are_pool_options<Options...>,
-                        "AvgPool1d takes no options but Stride, Padding and CeilMode, once each") &&
+    return LAMINA_NEEDS(detail::are_average_pool_options<Options...>,
+                        "AvgPool1d takes no options but Stride, Padding, CeilMode and "
+                        "ExcludePadding, once each") &&
            LAMINA_NEEDS(window.one_number_each(), "AvgPool1d needs one number in each option") &&
            LAMINA_NEEDS(window.valid(),
                         "AvgPool1d needs a positive kernel and stride, and no negative padding") &&

@@ -32,6 +32,10 @@ struct SamePadding : detail::Option<detail::OptionKind::padding, Extent{0}> {};
 /// past the padded input, provided that it starts before the input ends.
 struct CeilMode : detail::Option<detail::OptionKind::ceil_mode, true> {};
 
+/// Makes an average pool divide by the number of inputs in each window, so that the padding does
+/// not count. PyTorch calls this `count_include_pad=False`.
+struct ExcludePadding : detail::Option<detail::OptionKind::exclude_padding, true> {};
+
 }  // namespace lamina
 
 namespace lamina::inline LAMINA_ISA::detail {
@@ -46,6 +50,7 @@ struct SlidingWindow {
   Index groups;
   bool same;
   bool ceil;
+  bool excludes_padding;
 
   constexpr bool valid() const {
     return at_least(kernel, 1) && at_least(stride, 1) && at_least(padding, 0) &&
@@ -103,6 +108,7 @@ struct SlidingWindow {
       path.padding = (path.span() - 1) / 2;
       path.overhang = (path.span() - 1) % 2;
     }
+    path.excludes_padding = excludes_padding;
     // The last window must start before the input ends.
     if (ceil) path.overhang = (std::min)(path.stride, path.span() - path.padding) - 1;
     return path;
@@ -127,7 +133,8 @@ constexpr SlidingWindow window_of(Extent kernel, Extent default_stride) {
           .dilation = Given::template get<OptionKind::dilation>(Extent{1}),
           .groups = Given::template get<OptionKind::groups>(Index{1}),
           .same = (std::derived_from<Options, SamePadding> || ...),
-          .ceil = Given::has(OptionKind::ceil_mode)};
+          .ceil = Given::has(OptionKind::ceil_mode),
+          .excludes_padding = Given::has(OptionKind::exclude_padding)};
 }
 
 // This is the shape of an image, which has no height if the layer is one-dimensional.

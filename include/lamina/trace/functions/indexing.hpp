@@ -1,7 +1,8 @@
 // Defines the functions that choose elements by indices, and the triangles of matrices. Indices may
-// have any integer type. One that is negative or too large throws when the function is computed.
+// have any integer type. One that is out of range throws when the function is computed.
 #pragma once
 
+#include "lamina/trace/broadcasting.hpp"
 #include "lamina/trace/functions/axes.hpp"
 #include "lamina/trace/graph/indexing.hpp"
 
@@ -68,6 +69,67 @@ struct IndexSelectAlong {
   Term operator()(Term x, Term index) const {
     const int axis = from_front(Axis, x.rank());
     return index_select(x, axis, check_range(index, x.extent(axis)));
+  }
+};
+
+template <int Axis>
+struct TakeAlong {
+  static constexpr const char* name = "take";
+
+  template <Operand X, Operand... Indices>
+  static constexpr auto requirements() {
+    constexpr int count = sizeof...(Indices);
+    constexpr int rank = signature_of<X>.rank();
+    constexpr bool integers = (signature_of<Indices>.is_integer() && ...);
+    constexpr int added = broadcast_shapes(false, {signature_of<Indices>...}).shape.rank;
+    return has_axes<X, Axis>() &&
+           LAMINA_NEEDS(count > 0 && signature_of<X>.axis(Axis) + count <= rank,
+                        "take needs one or more indices, and an axis for each") &&
+           LAMINA_NEEDS(integers, "indices must be integers; convert with cast<std::int64_t>") &&
+           shapes_broadcast<Indices...>() &&
+           LAMINA_NEEDS(rank - count + added <= max_axes,
+                        "take can give a value eight axes at most");
+  }
+
+  static constexpr Signature result(Signature x, const std::same_as<Signature> auto&... indices) {
+    int axis = x.axis(Axis);
+    for (std::size_t i = 0; i < sizeof...(indices); ++i) x.shape.erase(axis);
+    const Broadcast together = broadcast_shapes(false, {indices...});
+    for (const Index extent : together.shape) x.shape.insert(axis++, extent);
+    return x;
+  }
+
+  Term operator()(Term x, std::same_as<Term> auto... indices) const {
+    return take(x, from_front(Axis, x.rank()), std::vector<Term>{indices...});
+  }
+};
+
+template <int Axis, Index Size, Index Step, Index Spacing>
+struct UnfoldAlong {
+  static constexpr const char* name = "unfold";
+  static constexpr Index span = (Size - 1) * Spacing + 1;
+
+  template <Operand X>
+  static constexpr auto requirements() {
+    constexpr Index extent = signature_of<X>.extent(Axis);
+    return has_axes<X, Axis>() &&
+           LAMINA_NEEDS(Size > 0 && Step > 0 && Spacing > 0,
+                        "unfold needs a positive size, step and dilation") &&
+           LAMINA_NEEDS(extent == dynamic || span <= extent,
+                        "unfold needs a window that is no longer than the axis") &&
+           LAMINA_NEEDS(signature_of<X>.rank() < max_axes,
+                        "unfold can give a value eight axes at most");
+  }
+
+  static constexpr Signature result(Signature x) {
+    const Index extent = x.extent(Axis);
+    x = with_extent(x, Axis, extent == dynamic ? dynamic : (extent - span) / Step + 1);
+    x.shape.push_back(Size);
+    return x;
+  }
+
+  Term operator()(Term x) const {
+    return sliding_windows(x, from_front(Axis, x.rank()), Size, Step, Spacing);
   }
 };
 
@@ -154,6 +216,23 @@ template <int Axis, detail::trace::Array X, detail::trace::Array Indices>
 detail::trace::Result<detail::trace::IndexSelectAlong<Axis>, X, Indices> index_select(
     const X& x, const Indices& index) {
   return call(detail::trace::IndexSelectAlong<Axis>{}, x, index);
+}
+
+/// Returns Python's `x[:, ..., i, j]`, where the first index belongs to `Axis`. The indices are
+/// broadcast against each other, and their shape replaces the axes that they index. A negative one
+/// counts from the back. Throws if an index is out of range.
+template <int Axis, detail::trace::Array X, detail::trace::Array... Indices>
+detail::trace::Result<detail::trace::TakeAlong<Axis>, X, Indices...> take(
+    const X& x, const Indices&... indices) {
+  return call(detail::trace::TakeAlong<Axis>{}, x, indices...);
+}
+
+/// Returns the windows of `Size` elements that start at every `Step`-th position of an axis. That
+/// axis then counts the windows, and a new last axis holds their elements, which are `Spacing`
+/// apart in `x`. Throws if a dynamic axis is shorter than one window.
+template <int Axis, Index Size, Index Step = 1, Index Spacing = 1, detail::trace::Array X>
+detail::trace::Result<detail::trace::UnfoldAlong<Axis, Size, Step, Spacing>, X> unfold(const X& x) {
+  return call(detail::trace::UnfoldAlong<Axis, Size, Step, Spacing>{}, x);
 }
 
 /// Returns `x` with each element of `source` added where `gather` would read for the same index.

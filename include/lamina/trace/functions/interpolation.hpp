@@ -11,15 +11,23 @@
 namespace lamina::inline LAMINA_ISA {
 
 /// `Interpolation` says how `interpolate` computes an element. `nearest` copies one, for any number
-/// of spatial axes. The others interpolate along one, two or three axes.
-enum class Interpolation : std::uint8_t { nearest = 0, linear = 1, bilinear = 2, trilinear = 3 };
+/// of spatial axes, and so does `nearest_exact`, which measures from the elements' centres. The
+/// others interpolate along one, two or three axes, and `bicubic` along two.
+enum class Interpolation : std::uint8_t {
+  nearest = 0,
+  linear = 1,
+  bilinear = 2,
+  trilinear = 3,
+  nearest_exact,
+  bicubic,
+};
 
 /// These are the options of `interpolate`.
 struct InterpolateOptions {
   /// The mode must suit the number of spatial axes.
   Interpolation mode = Interpolation::nearest;
   /// This lines up the centres of the corner elements, and not their outer edges. It does not go
-  /// with `Interpolation::nearest`.
+  /// with `Interpolation::nearest` or `Interpolation::nearest_exact`.
   bool align_corners = false;
 };
 
@@ -35,11 +43,13 @@ LAMINA_LAZY Term resize(Term x, const Extents& extents, const InterpolateOptions
                         double step = 0) {
   const char* function = x.graph->function;
   const int count = x.rank() - 2;
-  const bool nearest = options.mode == Interpolation::nearest;
+  const bool exact = options.mode == Interpolation::nearest_exact;
+  const bool nearest = exact || options.mode == Interpolation::nearest;
+  const bool cubic = options.mode == Interpolation::bicubic;
   if (nearest && options.align_corners) {
     fail(function, " does not take align_corners with Interpolation::nearest");
   }
-  if (!nearest && static_cast<int>(options.mode) != count) {
+  if (!nearest && (cubic ? 2 : static_cast<int>(options.mode)) != count) {
     constexpr std::array<const char*, 3> modes{"linear", "bilinear", "trilinear"};
     fail(function, " needs Interpolation::nearest or Interpolation::", modes[to_size(count - 1)],
          " for the shape ", shape_text(x.extents()));
@@ -54,8 +64,12 @@ LAMINA_LAZY Term resize(Term x, const Extents& extents, const InterpolateOptions
       fail(function, " needs sizes of at least 1, but would resize ", shape_text(x.extents()),
            " to ", shape_text(extents));
     }
-    x = nearest ? resize_nearest(x, axis, size, step)
+    if (nearest) {
+      x = resize_nearest(x, axis, size, step, exact);
+    } else {
+      x = cubic ? resize_cubic(x, axis, size, options.align_corners, step)
                 : resize_linear(x, axis, size, options.align_corners, step);
+    }
   }
   return x;
 }

@@ -3,6 +3,7 @@
 
 #include "lamina/ops/assign.hpp"
 #include "lamina/trace/broadcasting.hpp"
+#include "lamina/trace/functions/axes.hpp"
 #include "lamina/trace/functions/math.hpp"
 #include "lamina/trace/graph/primitives.hpp"
 
@@ -88,6 +89,27 @@ struct PositionsCall {
   }
 };
 
+template <int... Axes>
+struct CountElements {
+  static constexpr const char* name = "numel";
+
+  template <Operand X>
+  static constexpr auto requirements() {
+    return has_axes<X, Axes...>();
+  }
+
+  static constexpr Signature result(const Signature& /*x*/) { return {{}, ElementType::i64}; }
+
+  Term operator()(Term x) const {
+    const AxisSet axes = sizeof...(Axes) == 0 ? all_axes(x.rank()) : axis_set(x.rank(), {Axes...});
+    Term count = integer_count(*x.graph, 1);
+    for (int axis = 0; axis < x.rank(); ++axis) {
+      if (contains(axes, axis)) count = count * integer_count(*x.graph, x.extent(axis));
+    }
+    return count;
+  }
+};
+
 }  // namespace detail::trace
 
 /// Returns the shape and the element type of `x`, with every element set to `value`. Throws if the
@@ -158,6 +180,13 @@ detail::trace::Result<detail::trace::OneHotCall<Classes>, X> one_hot(const X& la
 template <int Axis, detail::trace::Array X>
 detail::trace::Result<detail::trace::PositionsCall<Axis>, X> positions(const X& x) {
   return call(detail::trace::PositionsCall<Axis>{}, x);
+}
+
+/// Returns the product of the extents of these axes, or of all the axes if none is given. It is a
+/// `std::int64_t` value with no axes, so traced code can compute with a dynamic extent.
+template <int... Axes, detail::trace::Array X>
+detail::trace::Result<detail::trace::CountElements<Axes...>, X> numel(const X& x) {
+  return call(detail::trace::CountElements<Axes...>{}, x);
 }
 
 }  // namespace lamina::inline LAMINA_ISA

@@ -2,6 +2,8 @@
 // here take indices of any integer type, and make the pass throw if one is out of range.
 #pragma once
 
+#include <vector>
+
 #include "lamina/trace/graph/primitives.hpp"
 
 namespace lamina::inline LAMINA_ISA::detail::trace {
@@ -77,6 +79,56 @@ LAMINA_LAZY Term embedding(Term ids, Term table) {
   }
   const Term rows = index_select(table, 0, reshape(ids, {count}));
   return permute(reshape(rows, extents), inverse(order));
+}
+
+// Returns the indices as positions from the front of an axis, if they count from its back.
+LAMINA_LAZY Term checked_from_front(Term indices, const SymInt& extent) {
+  indices = cast(indices, ElementType::i64);
+  const Term wrapped = indices + integer_count(*indices.graph, extent);
+  const Term is_negative = indices < 0;
+  return check_range(where(both(is_negative, wrapped >= 0), wrapped, indices), extent);
+}
+
+// Indexes consecutive axes of x, from `axis` on. The indices are broadcast against each other, and
+// their shape replaces those axes.
+LAMINA_LAZY Term take(Term x, int axis, const std::vector<Term>& indices) {
+  const int last = axis + static_cast<int>(indices.size()) - 1;
+  Term flat = checked_from_front(indices[0], x.extent(axis));
+  for (int other = axis + 1; other <= last; ++other) {
+    const Term outer = flat * integer_count(*x.graph, x.extent(other));
+    flat = outer + checked_from_front(indices[to_size(other - axis)], x.extent(other));
+  }
+  // With the batch outermost, flattening keeps each sample's indices together.
+  const Order order = batch_first(flat.extents());
+  flat = permute(flat, order);
+  const Term listed = reshape(flat, {product(flat.extents())});
+  const Term y =
+      unflatten_into(index_select(flatten(x, axis, last), axis, listed), axis, flat.extents());
+  Order restored = plain_order(y.rank());
+  for (int place = 0; place < order.rank; ++place) restored[axis + order[place]] = axis + place;
+  return permute(y, restored);
+}
+
+// Replaces an axis with the windows that slide along it, and adds a last axis for their elements.
+LAMINA_LAZY Term sliding_windows(Term x, int axis, Index size, Index step, Index dilation) {
+  TermGraph& graph = *x.graph;
+  const Index span = (size - 1) * dilation + 1;
+  const SymInt extent = extent_without_batch(x, axis);
+  require_extent(x, axis, span);
+  const SymInt count = floor_divide(extent + (step - span), step);
+  Term listed;
+  if (step == size && span == size) {
+    // Windows that lie side by side need no copy.
+    listed = slice(x, axis, 0, count * size);
+  } else {
+    const Term starts = positions(graph, {count, 1}, 0) * static_cast<double>(step);
+    const Term at = starts + positions(graph, {1, size}, 1) * static_cast<double>(dilation);
+    listed = index_select(x, axis, reshape(at, {count * size}));
+  }
+  Order order = plain_order(x.rank() + 1);
+  order.erase(axis + 1);
+  order.push_back(axis + 1);
+  return permute(unflatten_into(listed, axis, {count, size}), order);
 }
 
 // Keeps the elements of each matrix that are on a diagonal or on one side of it, and zeroes the

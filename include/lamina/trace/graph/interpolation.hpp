@@ -40,8 +40,10 @@ LAMINA_LAZY Term output_spacing(TermGraph& graph, const SymInt& given, const Sym
   return where(equal(real_count(graph, size - given), 0), 1, spacing);
 }
 
-// Resizes an axis by repeating or skipping elements. `step` is as in `output_spacing`.
-LAMINA_LAZY Term resize_nearest(Term x, int axis, const SymInt& size, double step = 0) {
+// Resizes an axis by repeating or skipping elements. `step` is as in `output_spacing`. Each output
+// copies the input under its first edge, or if `centred` is set, the one under its centre.
+LAMINA_LAZY Term resize_nearest(Term x, int axis, const SymInt& size, double step = 0,
+                                bool centred = false) {
   TermGraph& graph = *x.graph;
   const SymInt given = x.extent(axis);
   if (size == given) return x;
@@ -56,7 +58,8 @@ LAMINA_LAZY Term resize_nearest(Term x, int axis, const SymInt& size, double ste
   // The small number stops a double from falling just short of a whole position. It is too small to
   // change a float, so a float is rounded as in PyTorch.
   const Term spacing = output_spacing(graph, given, size, step);
-  const Term source = cast(real_positions(graph, size) * spacing + 1e-9, ElementType::i64);
+  const Term edge = real_positions(graph, size);
+  const Term source = cast((centred ? edge + 0.5 : edge) * spacing + 1e-9, ElementType::i64);
   return index_select(x, axis, minimum(source, last_position(graph, given)));
 }
 
@@ -79,6 +82,36 @@ LAMINA_LAZY Term resize_linear(Term x, int axis, const SymInt& size, bool align_
   const Term high = index_select(x, axis, minimum(below + 1, last));
   const Term share = low * (1 - weight);
   return share + high * weight;
+}
+
+// Resizes an axis with Keys' cubic kernel over the four nearest elements, and repeats the edges
+// beyond the ends. The arguments are those of `resize_linear`. PyTorch applies a scale factor here
+// even if it leaves the size unchanged.
+LAMINA_LAZY Term resize_cubic(Term x, int axis, const SymInt& size, bool align_corners,
+                              double step = 0) {
+  constexpr double a = -0.75;
+  TermGraph& graph = *x.graph;
+  const SymInt given = x.extent(axis);
+  if (size == given && (step == 0 || step == 1 || align_corners)) return x;
+  const Term last = last_position(graph, given);
+  const Term position = real_positions(graph, size);
+  const Term spacing =
+      step == 0 ? ratio_of(graph, given, size) : full(graph, {}, ElementType::real, step);
+  const Term source = align_corners ? position * ratio_of(graph, given - 1, size - 1)
+                                    : (position + 0.5) * spacing - 0.5;
+  const Term below = apply(ElementOp::floor, source);
+  const Term fraction = source - below;
+  Term y;
+  for (int offset = -1; offset <= 2; ++offset) {
+    const Term d = offset <= 0 ? fraction - offset : offset - fraction;
+    const Term weight = offset == 0 || offset == 1 ? ((a + 2) * d - (a + 3)) * d * d + 1
+                                                   : ((a * d - 5 * a) * d + 8 * a) * d - 4 * a;
+    const Term index = minimum(maximum(cast(below, ElementType::i64) + offset, 0), last);
+    const Term elements = index_select(x, axis, index);
+    const Term share = elements * unsqueeze(weight, all_axes(x.rank()) & ~only_axis(axis));
+    y = y.exists() ? y + share : share;
+  }
+  return y;
 }
 
 }  // namespace lamina::inline LAMINA_ISA::detail::trace

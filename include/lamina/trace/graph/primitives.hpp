@@ -40,6 +40,12 @@ LAMINA_ONE_COPY inline SymInt count_along(Term x, AxisSet axes) {
   return count;
 }
 
+// Returns `count` as a 64-bit integer with no axes. The count may be known only at run time.
+LAMINA_LAZY Term integer_count(TermGraph& graph, const SymInt& count) {
+  if (count.is_static()) return full_of_integer(graph, {}, ElementType::i64, count.constant);
+  return reshape(sum(full_of_integer(graph, {count}, ElementType::i64, 1), only_axis(0)), {});
+}
+
 LAMINA_ONE_COPY inline Term mean(Term x, AxisSet axes) {
   const Term total = sum(x, axes);
   return total / real_count(*x.graph, count_along(x, axes));

@@ -126,20 +126,25 @@ LAMINA_LAZY Term unflatten_into(Term x, int axis, const Extents& sizes) {
   return reshape(x, extents);
 }
 
-// This takes static sizes, of which one may be `dynamic`, and is then inferred.
-LAMINA_LAZY Term unflatten(Term x, int axis, const AxisList<Index>& sizes) {
+// Returns the extents into which `whole` elements of x are divided. One of the static `sizes` may
+// be `dynamic`, and is then inferred. `what` names those elements in a message.
+LAMINA_LAZY Extents unflattened_sizes(Term x, const SymInt& whole, const AxisList<Index>& sizes,
+                                      std::string_view what) {
   Index known = 1;
   for (const Index size : sizes) known *= size == dynamic ? 1 : size;
-  const SymInt whole = x.extent(axis);
   Extents extents;
   for (const Index size : sizes) {
     extents.push_back(size == dynamic ? floor_divide(whole, known) : size);
   }
   if (whole.has_batch() && product(extents) != whole) {
-    fail(x.graph->function, " cannot divide axis ", axis, " of the shape ", shape_text(x.extents()),
+    fail(x.graph->function, " cannot divide ", what, " of the shape ", shape_text(x.extents()),
          " by ", known, " for every batch size");
   }
-  return unflatten_into(x, axis, extents);
+  return extents;
+}
+
+LAMINA_LAZY Term unflatten(Term x, int axis, const AxisList<Index>& sizes) {
+  return unflatten_into(x, axis, unflattened_sizes(x, x.extent(axis), sizes, text("axis ", axis)));
 }
 
 // Returns the term whose axis i is axis `order[i]` of x.

@@ -52,11 +52,12 @@ LAMINA_LAZY Windows unfold_dynamic(Term x, int axis, const WindowAxis& path) {
   Term start = window * number(path.stride) - number(path.padding);
   Term end = length;
   Term divisors = minimum(length + number(path.padding) - start, number(path.kernel));
+  if (path.excludes_padding) {
+    divisors = minimum(start + number(path.kernel), length) - maximum(start, number(0));
+  }
   if (path.adaptive > 0) {
-    // Counting the inputs before each bound stands in for a division of integers.
-    const Term scaled = input * number(path.adaptive);
-    start = sum(scaled + number(path.adaptive) <= window * length, only_axis(1));
-    end = sum(scaled < (window + number(1)) * length, only_axis(1));
+    start = window * length / number(path.adaptive);
+    end = ((window + number(1)) * length + number(path.adaptive - 1)) / number(path.adaptive);
     divisors = end - start;
   }
   const Term at = start + positions(graph, {1, size}, 1);
