@@ -70,6 +70,6 @@ def cases() -> dict[str, Record]:
     )
     return {
         "functions": functions(with_ids, FUNCTIONS),
-        "states": layers(Case(Stateful(), SEQUENCE)),
-        "pools": layers(Case(pools, (3, 5, 6))),
+        "states": layers(Case(Stateful(), SEQUENCE, torch.float64)),
+        "pools": layers(Case(pools, (3, 5, 6), torch.float64)),
     }
