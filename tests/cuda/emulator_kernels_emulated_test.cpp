@@ -83,8 +83,8 @@ TEST_CASE("emulator: the limits of a launch are reported once", "[emulator]") {
   CHECK(status(Index{1} << 31, 1, 0) == cudaErrorInvalidConfiguration);
   CHECK(status(1, 0, 0) == cudaErrorInvalidConfiguration);
   CHECK(status(1, 1025, 0) == cudaErrorInvalidConfiguration);
-  CHECK(status(1, 1, 49153) == cudaErrorInvalidValue);
-  CHECK(status(1, 1024, 49152) == cudaSuccess);
+  CHECK(status(1, 1, (224 << 10) + 1) == cudaErrorInvalidValue);
+  CHECK(status(1, 1024, 224 << 10) == cudaSuccess);
   CHECK(counters().launches == 1);
 }
 
@@ -149,6 +149,20 @@ TEST_CASE("emulator: a divergent barrier is caught", "[emulator]") {
   CHECK_THAT(outcome(two_barriers), aborts_with("divergent barrier"));
   CHECK_THAT(in_child([&] { gpu.run(1, [](Index) { __syncthreads(); }); }),
              aborts_with("outside a block-level kernel"));
+}
+
+TEST_CASE("emulator: a divergent shuffle and a misaligned access are caught", "[emulator]") {
+  const Gpu gpu;
+  const int odd_one = GENERATE(0, 7, 31);
+  const auto outcome = [&](auto kernel) { return in_child([&] { gpu.run(1, 64, 32, kernel); }); };
+  const auto one_leaves = [=](Index, int thread, void*) {
+    if (thread != odd_one) gather_in_warp(thread);
+  };
+  const auto misaligned = [](Index, int, void* shared) {
+    copy_aligned<16>(shared, static_cast<float*>(shared) + 1, 4);
+  };
+  CHECK_THAT(outcome(one_leaves), aborts_with("divergent shuffle"));
+  CHECK_THAT(outcome(misaligned), aborts_with("misaligned address"));
 }
 
 }  // namespace emulator_kernels_test

@@ -35,7 +35,10 @@ namespace {
 
 constexpr std::size_t stack_bytes = std::size_t{128} << 10;
 constexpr std::size_t shared_alignment = 16;
+constexpr int warp_threads = 32;
+constexpr std::size_t most_shuffled_bytes = 128;
 constexpr int finished = -1;
+constexpr int in_shuffle = -2;
 
 /// What the thread that is running needs, and what it leaves when it stops.
 struct Turn {
@@ -45,13 +48,16 @@ struct Turn {
   int thread = 0;
   void* shared = nullptr;
   bool on_fiber = false;
-  int stopped_at = finished;  // or the line of a barrier
+  int stopped_at = finished;  // or `in_shuffle`, or the line of a barrier
+  std::size_t shuffles = 0;   // that the threads have completed
 };
 
 // Work runs under the lock, so one set serves every host thread.
 Turn turn;
 void* scheduler = nullptr;
 std::array<void*, max_threads> fibers{};
+// Shuffles use these in turn, since a thread may reach the next before others have read the last.
+alignas(storage_alignment) std::byte shuffled[2][warp_threads * most_shuffled_bytes];
 
 void run_turn() { turn.run(turn.kernel, turn.block, turn.thread, turn.shared); }
 
@@ -96,27 +102,46 @@ int resume(int thread) {
   return turn.stopped_at;
 }
 
-[[noreturn]] void divergent(int line) {
+[[noreturn]] void divergent(int stop, int other) {
+  if (stop == in_shuffle || other == in_shuffle)
+    fault("divergent shuffle: not every thread of a warp of block %td took part", turn.block);
   fault("divergent barrier: not every thread of block %td reached the __syncthreads() on line %d",
-        turn.block, line);
+        turn.block, (std::max)(stop, other));
 }
 
-void run_block(int threads, bool backwards) {
-  const auto nth = [&](int i) { return backwards ? threads - 1 - i : i; };
+/// Runs the threads from `first` up to `end` to their next barrier or their end, and returns which.
+int run_warp(int first, int end, bool backwards, bool starting) {
+  const auto nth = [&](int i) { return backwards ? end - 1 - i : first + i; };
   int stop = resume(nth(0));
-  if (stop == finished) {
-    // The first thread met no barrier, so no other may, and they need no fibers.
-    for (int i = 1; i < threads; ++i) {
+  if (starting && stop == finished) {
+    // The first thread waited for no other, so the rest may not either, and they need no fibers.
+    for (int i = 1; i < end - first; ++i) {
       turn.thread = nth(i);
       run_turn();
     }
-    return;
+    return stop;
   }
   while (true) {
-    for (int i = 1; i < threads; ++i)
-      if (const int other = resume(nth(i)); other != stop) divergent((std::max)(stop, other));
-    if (stop == finished) return;
+    for (int i = 1; i < end - first; ++i)
+      if (const int other = resume(nth(i)); other != stop) divergent(stop, other);
+    if (stop != in_shuffle) return stop;
+    if (end - first != warp_threads) divergent(stop, finished);
+    ++turn.shuffles;
     stop = resume(nth(0));
+  }
+}
+
+void run_block(int threads, bool backwards) {
+  const int warps = (threads + warp_threads - 1) / warp_threads;
+  int stop = 0;
+  for (bool starting = true; stop != finished; starting = false) {
+    for (int i = 0; i < warps; ++i) {
+      const int first = (backwards ? warps - 1 - i : i) * warp_threads;
+      const int end = (std::min)(first + warp_threads, threads);
+      const int other = run_warp(first, end, backwards, starting);
+      if (i > 0 && other != stop) divergent(stop, other);
+      stop = other;
+    }
   }
 }
 
@@ -140,13 +165,30 @@ void run_blocks(Grid grid, const void* kernel, RunThread run, bool backwards) {
   turn = {};
 }
 
+const void* gather_in_warp(const void* value, std::size_t bytes) {
+  if (!Running::on_this_thread() || turn.run == nullptr)
+    fault("a shuffle is outside a block-level kernel");
+  if (!turn.on_fiber) divergent(in_shuffle, finished);
+  if (bytes > most_shuffled_bytes) fault("a shuffle of %zu bytes is not emulated", bytes);
+  std::byte* values = shuffled[turn.shuffles % 2];
+  std::memcpy(values + static_cast<std::size_t>(lane()) * bytes, value, bytes);
+  stop_at(in_shuffle);
+  return values;
+}
+
+void misaligned(std::size_t alignment) {
+  fault("misaligned address: an access needs a multiple of %zu bytes", alignment);
+}
+
 }  // namespace emulator::detail
+
+int emulator::lane() { return detail::turn.thread % detail::warp_threads; }
 
 // NOLINTNEXTLINE(bugprone-reserved-identifier)
 void __syncthreads(int line) {
   using namespace emulator::detail;
   if (!Running::on_this_thread() || turn.run == nullptr)
     fault("__syncthreads() on line %d is outside a block-level kernel", line);
-  if (!turn.on_fiber) divergent(line);
+  if (!turn.on_fiber) divergent(line, finished);
   stop_at(line);
 }

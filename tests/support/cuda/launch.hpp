@@ -5,6 +5,8 @@
 #include <cuda_runtime_api.h>
 
 #include <cstddef>
+#include <cstdint>
+#include <cstring>
 #include <type_traits>
 
 #define LAMINA_CUDA_EMULATED
@@ -69,7 +71,35 @@ struct Grid {
 void queue_each(cudaStream_t stream, std::ptrdiff_t count, Argument functor, RunRange run);
 void queue_blocks(cudaStream_t stream, Grid grid, Argument kernel, RunThread run);
 
+const void* gather_in_warp(const void* value, std::size_t bytes);
+[[noreturn]] void misaligned(std::size_t alignment);
+
 }  // namespace detail
+
+/// Returns the index of the running thread in its warp.
+int lane();
+
+/// Waits for the 32 threads of the warp, and returns an array of their values. The array lasts
+/// until this thread's next call.
+template <class T>
+  requires std::is_trivially_copyable_v<T>
+const T* gather_in_warp(const T& value) {
+  return static_cast<const T*>(detail::gather_in_warp(&value, sizeof(T)));
+}
+
+/// Copies bytes as one of a GPU's wide loads or stores does, which faults at a misaligned address.
+template <std::size_t Alignment>
+void copy_aligned(void* to, const void* from, std::size_t bytes) {
+  const auto both = reinterpret_cast<std::uintptr_t>(to) | reinterpret_cast<std::uintptr_t>(from);
+  if (both % Alignment != 0) detail::misaligned(Alignment);
+  std::memcpy(to, from, bytes);
+}
+
+/// Returns the bits of the nearest float whose mantissa has only `kept_bits` bits.
+std::uint32_t round_mantissa(float value, unsigned kept_bits);
+
+/// Runs one instruction of the tensor cores, on this thread's registers and those of its warp.
+void multiply_add(bool bfloat16, float* c, const std::uint32_t* a, const std::uint32_t* b);
 
 /// Queues `functor(i)` for every i in [0, count), in no promised order. An error is left for
 /// cudaGetLastError.

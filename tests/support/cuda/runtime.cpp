@@ -7,6 +7,7 @@
 #include <cstdlib>
 #include <string>
 
+#include "support/cuda/blocks.hpp"
 #include "support/cuda/memory.hpp"
 
 namespace emulator::detail {
@@ -123,6 +124,17 @@ cudaError_t cudaGetDevice(int* device) {
   return call(__func__, [&] {
     if (device == nullptr) return cudaErrorInvalidValue;
     *device = chosen_device;
+    return cudaSuccess;
+  });
+}
+
+cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr attr, int device) {
+  return call(__func__, [&] {
+    if (value == nullptr) return cudaErrorInvalidValue;
+    if (device < 0 || device >= device_count()) return cudaErrorInvalidDevice;
+    if (attr != cudaDevAttrMaxSharedMemoryPerBlockOptin)
+      fault("attribute %d is not emulated", attr);
+    *value = static_cast<int>(max_shared_bytes);
     return cudaSuccess;
   });
 }

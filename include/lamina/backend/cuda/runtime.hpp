@@ -75,6 +75,7 @@ inline void check_device(int device) {
 inline constexpr std::size_t blas_workspace_bytes = std::size_t{32} << 20U;
 inline constexpr std::size_t scratch_bytes = std::size_t{1} << 20U;
 inline constexpr std::size_t result_bytes = 256;
+inline constexpr std::size_t counter_count = std::size_t{1} << 14U;
 
 // Holds the process's CUDA state, and is accessed through a `RuntimeLock`. The one instance is
 // shared by all the shared libraries that use Lamina, so changing these members needs a new version
@@ -98,14 +99,18 @@ struct Runtime {
   // `blas_on_stream` says whether the cuBLAS handle is bound to `stream`, which a failed call can
   // leave untrue.
   bool blas_on_stream = false;
+  // A block of a kernel can have at most this much shared memory on this GPU.
+  std::size_t most_shared_bytes = 0;
   std::byte* memory = nullptr;
 
-  // These four regions of `memory` serve all operations. The stream runs one kernel at a time, so
+  // These regions of `memory` serve all operations. The stream runs one kernel at a time, so
   // whoever holds the lock may use them.
   std::byte* blas_workspace() const { return memory; }
   std::byte* partial_sums() const { return memory + blas_workspace_bytes; }
   std::byte* scratch() const { return partial_sums() + scratch_bytes; }
   std::byte* result() const { return scratch() + scratch_bytes; }
+  // The counters are for `is_last_block`, and are zero between kernels.
+  unsigned* counters() const { return reinterpret_cast<unsigned*>(result() + result_bytes); }
 
   // Returns the process's runtime. It is never destroyed, so that a model at namespace scope can
   // outlive main().
@@ -128,10 +133,16 @@ struct Runtime {
     if (side == nullptr)
       check(cudaStreamCreateWithFlags(&side, cudaStreamNonBlocking), "cudaStreamCreate");
     if (blas == nullptr) check(cublasCreate(&blas), "cublasCreate");
+    int shared_bytes = 0;
+    check(cudaDeviceGetAttribute(&shared_bytes, cudaDevAttrMaxSharedMemoryPerBlockOptin, device),
+          "cudaDeviceGetAttribute");
+    most_shared_bytes = static_cast<std::size_t>(shared_bytes);
+    constexpr std::size_t counter_bytes = counter_count * sizeof(unsigned);
     if (memory == nullptr) {
       memory = static_cast<std::byte*>(
-          allocate(blas_workspace_bytes + 2 * scratch_bytes + result_bytes));
+          allocate(blas_workspace_bytes + 2 * scratch_bytes + result_bytes + counter_bytes));
     }
+    check(cudaMemsetAsync(counters(), 0, counter_bytes, main), "cudaMemsetAsync");
     use_stream(main);
     // If this code is in a shared library, dlclose would otherwise run the exit handler early.
     keep_loaded(note_exit);

@@ -25,7 +25,7 @@
 // Libraries that were built with different releases of Lamina may be loaded into one process. So
 // any change to the layout or the meaning of these variables needs a new version in the namespace's
 // name. cmake/package/core.cmake names the outer namespace, in order to export it from executables.
-namespace lamina_process::inline version_1 {
+namespace lamina_process::inline version_2 {
 
 // These hold the count given to `set_num_threads`, and the cached default. Each is 0 until it is
 // set.
@@ -95,4 +95,4 @@ struct MpiSession {
 
 LAMINA_VISIBLE inline constinit MpiSession mpi_session{};
 
-}  // namespace lamina_process::inline version_1
+}  // namespace lamina_process::inline version_2
