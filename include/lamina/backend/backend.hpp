@@ -18,7 +18,7 @@
 
 #if defined(LAMINA_WITH_CUDA)
 #include "lamina/backend/cuda/batch_norm.hpp"
-#include "lamina/backend/cuda/convolution.hpp"
+#include "lamina/backend/cuda/conv/convolution.hpp"
 #include "lamina/backend/cuda/masking.hpp"
 #include "lamina/backend/cuda/pooling.hpp"
 #include "lamina/backend/cuda/softmax.hpp"

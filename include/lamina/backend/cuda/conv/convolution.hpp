@@ -3,10 +3,10 @@
 // channels, and im2col with a GEMM for the rest.
 #pragma once
 
-#include "lamina/backend/cuda/direct_convolution.hpp"
+#include "lamina/backend/cuda/conv/direct_convolution.hpp"
 
 #if defined(LAMINA_WITH_CUDNN)
-#include "lamina/backend/cuda/cudnn_convolution.hpp"
+#include "lamina/backend/cuda/conv/cudnn_convolution.hpp"
 #endif
 
 namespace lamina::inline LAMINA_ISA::detail {

@@ -8,8 +8,8 @@
 #include <cstddef>
 #include <limits>
 
-#include "lamina/backend/cuda/cudnn.hpp"
-#include "lamina/backend/cuda/direct_convolution.hpp"
+#include "lamina/backend/cuda/conv/cudnn.hpp"
+#include "lamina/backend/cuda/conv/direct_convolution.hpp"
 
 namespace lamina::inline LAMINA_ISA::detail::cuda {
 

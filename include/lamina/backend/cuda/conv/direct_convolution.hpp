@@ -6,8 +6,8 @@
 #include <cstddef>
 #include <type_traits>
 
-#include "lamina/backend/cuda/filter_positions.hpp"
-#include "lamina/backend/cuda/im2col_convolution.hpp"
+#include "lamina/backend/cuda/conv/filter_positions.hpp"
+#include "lamina/backend/cuda/conv/im2col_convolution.hpp"
 
 namespace lamina::inline LAMINA_ISA::detail::cuda {
 

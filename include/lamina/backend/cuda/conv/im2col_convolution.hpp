@@ -7,7 +7,7 @@
 #include <algorithm>
 #include <cstddef>
 
-#include "lamina/backend/cuda/filter_positions.hpp"
+#include "lamina/backend/cuda/conv/filter_positions.hpp"
 #include "lamina/backend/cuda/matrix_kernels.hpp"
 
 namespace lamina::inline LAMINA_ISA::detail::cuda {
