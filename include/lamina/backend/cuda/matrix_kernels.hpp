@@ -1,12 +1,12 @@
 // Implements the GPU's matrix operations: GEMM through cuBLAS, with a second kernel for the bias
-// and the activation, as well as sums of rows and transposition.
+// and the activation.
 #pragma once
 
 #include <algorithm>
 #include <concepts>
 #include <limits>
 
-#include "lamina/backend/cuda/reduction.hpp"
+#include "lamina/backend/cuda/matrix_passes.hpp"
 
 namespace lamina::inline LAMINA_ISA::detail {
 namespace cuda {
@@ -103,36 +103,10 @@ struct ApplyEpilogue {
   }
 };
 
-// A job for `reduce_slices` that adds the sum of each column of `a` to `sums`. A slice is one
-// column.
-template <concepts::Scalar T>
-struct AddRows : Summing<double> {
-  Matrix<const T> a;
-  T* sums;
-
-  LAMINA_DEVICE double take(ElementIndex element) const {
-    return a.data[element.position * a.row_stride + element.slice];
-  }
-  LAMINA_DEVICE void finish(Index column, double sum) const { sums[column] += static_cast<T>(sum); }
-};
-
-template <concepts::Scalar T>
-struct Transpose {
-  const T* in;
-  T* out;
-  Index rows;
-  Index columns;
-
-  LAMINA_DEVICE void operator()(Index i) const {
-    const Index within = i % (rows * columns);
-    out[i] = in[i - within + within % rows * columns + within / rows];
-  }
-};
-
 }  // namespace cuda
 
 template <concepts::Scalar T>
-struct MatrixKernels<Cuda, T> {
+struct MatrixKernels<Cuda, T> : cuda::MatrixPasses<T> {
   static std::size_t workspace(Queue<Cuda> queue) { return queue.workspace.used(); }
 
   static void gemm(Queue<Cuda> queue, const Matrix<const T>& a, const Matrix<const T>& b,
@@ -144,21 +118,6 @@ struct MatrixKernels<Cuda, T> {
       cuda::for_each_index(c.rows * c.columns,
                            cuda::ApplyEpilogue<T>{c, epilogue, !empty || epilogue.accumulate});
     }
-  }
-
-  static void add_rows(Queue<Cuda> /*queue*/, const Matrix<const T>& a, T* sums) {
-    cuda::reduce_slices({.length = a.rows, .inner = a.columns}, cuda::AddRows<T>{{}, a, sums});
-  }
-
-  static void undo_activation(Queue<Cuda> queue, Activation activation, const T* y,
-                              const Matrix<const T>& dy, T* dz, T* sums) {
-    for_each(queue, dy.rows * dy.columns, ActivationGradient{activation}, dz, y, dy.data);
-    if (sums != nullptr) add_rows(queue, {dz, dy.rows, dy.columns}, sums);
-  }
-
-  static void transpose(Queue<Cuda> /*queue*/, const T* in, T* out, Index count, Index rows,
-                        Index columns) {
-    cuda::for_each_index(count * rows * columns, cuda::Transpose<T>{in, out, rows, columns});
   }
 };
 
