@@ -138,6 +138,19 @@ TEST_CASE("A depthwise convolution is right when threads divide a sample into ba
                   1);
 }
 
+TEST_CASE("A depthwise convolution is right when its kernel computes a run of windows",
+          "[backend]") {
+  using Way = Usual<float>;
+  Dice dice{11};
+  // These have an image narrower than the kernel, windows that see only padding, and dilated rows.
+  for (const auto& each :
+       {kernel<Way, WindowAxis{2, 5, 1, 2}, WindowAxis{3, 5, 1, 2}, 17, 17, 17>(),
+        kernel<Way, WindowAxis{3, 3, 1, 4}, WindowAxis{8, 3, 1, 11}, 16, 16, 16>(),
+        kernel<Way, WindowAxis{9, 2, 3, 1, 2}, WindowAxis{30, 3, 2}, 9, 18, 9>()}) {
+    check_every_way(dice, each, 2);
+  }
+}
+
 TEST_CASE("A direct convolution is right when its copy spreads the pixels", "[backend]") {
   using Way = By<float, Algorithm::direct>;
   Dice dice{8};

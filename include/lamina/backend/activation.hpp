@@ -10,27 +10,46 @@
 
 namespace lamina::inline LAMINA_ISA::detail {
 
-// These activations can be fused because each one's derivative can be computed from its output, so
-// the value before the activation never has to be stored.
-enum class Activation : std::uint8_t { none, relu, tanh, sigmoid };
+enum class Activation : std::uint8_t {
+  none,
+  // These can be fused in training, because each one's derivative can be computed from its output,
+  // so the value before the activation never has to be stored.
+  relu,
+  tanh,
+  sigmoid,
+  // These are fused only in inference, and only into the CPU's convolutions.
+  relu6,
+  hardswish,
+  silu,
+};
 
 // An activation as a compile-time constant, so that a loop which is given one does not branch on
 // it.
 template <Activation Kind>
 inline constexpr std::integral_constant<Activation, Kind> known_activation{};
 
-// Computes tanh or sigmoid. It is not inlined, so that the loops that fuse an activation stay
-// small.
+// Computes any activation after `relu` in the list above.
 template <Lanes V>
-LAMINA_NOINLINE LAMINA_HOST_DEVICE V tanh_or_sigmoid(Activation kind, V x) {
-  return kind == Activation::tanh ? tanh(x) : sigmoid(x);
+LAMINA_INLINE LAMINA_HOST_DEVICE V other_than_relu(Activation kind, V x) {
+  if (kind == Activation::relu6) return minimum(maximum(x, V(0)), V(6));
+  if (kind == Activation::hardswish) {
+    return x * minimum(maximum(x * in_lanes<V>(1.0 / 6) + V(0.5F), V(0)), V(1));
+  }
+  if (kind == Activation::tanh) return tanh(x);
+  return (kind == Activation::silu ? x : V(1)) / (V(1) + exp(-x));
+}
+
+// This is not inlined, so that the loops that fuse an activation stay small.
+template <Lanes V>
+LAMINA_NOINLINE LAMINA_HOST_DEVICE V call_other_than_relu(Activation kind, V x) {
+  return other_than_relu(kind, x);
 }
 
 template <Lanes V>
 LAMINA_INLINE LAMINA_HOST_DEVICE V activate(Activation kind, V x) {
   if (kind == Activation::none) return x;
   if (kind == Activation::relu) return maximum(x, V(0));
-  return tanh_or_sigmoid(kind, x);
+  return call_other_than_relu(kind, x);
 }
 
 // Returns the gradient with respect to the activation's input, given its output y and the gradient

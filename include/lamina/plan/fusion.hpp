@@ -2,13 +2,15 @@
 // neighbouring nodes so that one kernel does the work of several layers. These are all the fusions:
 //
 // - An activation goes into the Linear, convolution, batch norm or sum before it.
+// - In inference on the CPU, so does SiLU, hardswish or ReLU6 after a convolution.
 // - The sum of a residual block goes into the batch norm that computes one of its terms.
 // - A max pool applies the derivative of a fused ReLU that only the pool reads.
 // - In a Predictor, a batch norm is folded into the weights of the Linear or convolution before it.
 //
-// An activation can be fused only if its derivative follows from its output, so the value before
-// the activation is never stored. Nothing fuses or folds into a transposed convolution, which keeps
-// its weight in the order of the convolution that it reverses so that the two can share it.
+// In training, an activation is fused only if its derivative follows from its output, so the value
+// before the activation is never stored. Nothing fuses or folds into a transposed convolution,
+// which keeps its weight in the order of the convolution that it reverses so that the two can share
+// it.
 //
 // `relu`, `tanh`, `sigmoid` and `+` in traced code are fused into layers in the same way. The
 // functions that remain are fused with each other later (trace/planning/partition.hpp).
@@ -110,6 +112,7 @@ class Fusion {
   LAMINA_NOINLINE void fuse(std::size_t value, PlanMode mode) {
     const Kind kind = fused_[value].kind();
     if (kind == Kind::activation) fuse_activation(value);
+    if (!trains(mode) && fused_[value].node != nullptr) fuse_for_inference(value);
     if (kind == Kind::batch_norm && mode < PlanMode::inference) fold_batch_norm(value);
     if (kind == Kind::add) fuse_residual(value);
     if (kind == Kind::max_pool) fuse_relu_into_pool(value);
@@ -137,6 +140,32 @@ class Fusion {
       fused_[source].activation = fused_[value].node->layer->traits.activation;
       absorb(source, value);
     }
+  }
+
+  // Merges an activation whose derivative needs its input into the convolution before it. A traced
+  // one is several nodes that end with `value`, and nothing else may read their operands.
+  LAMINA_NOINLINE void fuse_for_inference(std::size_t value) {
+    const OpNode& last = *fused_[value].node;
+    const bool is_silu = last.layer->traits.definition.computes == Computes::silu;
+    if (!is_silu && last.ends_activation == Activation::none) return;
+    const std::size_t first = value - last.activation_parts;
+    std::size_t source = value;
+    std::size_t own_reads = 0;
+    std::size_t all_reads = 0;
+    for (std::size_t part = first; part <= value; ++part) {
+      if (fused_[part].node == nullptr) continue;
+      for (const std::size_t read : fused_[part].node->sources) {
+        source = (std::min)(source, resolve(read));
+        ++own_reads;
+      }
+      if (part < value) all_reads += readers_[part];
+    }
+    FusedNode& before = fused_[source];
+    if (before.node == nullptr || !before.node->layer->takes_any_activation) return;
+    if (before.activation != Activation::none || all_reads + readers_[source] != own_reads) return;
+    before.activation = is_silu ? Activation::silu : last.ends_activation;
+    for (std::size_t part = first; part < value; ++part) fused_[part] = {};
+    absorb(source, value);
   }
 
   // Merges the sum `value` with a batch norm that computes one of its terms. The batch norm moves

@@ -103,6 +103,8 @@ struct LayerInfo {
   bool built_in = false;
   // This is true if the layer can take a sequence along a sample's first axis a step at a time.
   bool streams = false;
+  // This is true if the layer's forward pass can apply every `Activation`.
+  bool takes_any_activation = false;
   NodeOrigin origin = NodeOrigin::layer;
   // An identity or a reshape has no forward or backward function, since the planner drops it.
   OpFunction forward = nullptr;
@@ -136,6 +138,10 @@ struct OpNode {
   std::uint32_t stream = 0;
   // If `grad` added this node to draw another node's dropout mask again, this is that one's value.
   std::size_t repeats = no_value;
+  // If the node ends a call of a function that is an `Activation`, these are that activation and
+  // the number of the call's nodes before this one.
+  Activation ends_activation = Activation::none;
+  std::size_t activation_parts = 0;
   // If the node is a function whose result depends on the whole batch, this is the function's name.
   const char* mixes_samples = nullptr;
   // The path is the layer's name as PyTorch would give it, such as "3.body.0".

@@ -9,6 +9,7 @@
 // - `operator()(Term...)` makes the terms. A number arrives as a constant with no axes, and the
 //   result is converted to the declared element type. The struct may hold run-time options.
 // - `broadcasts`, if it is true, says that the operands are broadcast against each other.
+// - `activation`, if there is one, says that the function can be fused into a convolution.
 // - `seed`, if there is one, is the seed of a random function that runs at once.
 //
 // A public function must declare its return type as a `Result`, and not as `auto`. A compiler then
@@ -258,7 +259,11 @@ Result<Function, X...> call([[maybe_unused]] const Function& function,
     const TermId first = tracer.terms().size();
     const Term result = function(as_term(tracer.terms(), &tracer, x)...);
     if constexpr (requires { requires Function::broadcasts; }) (check_broadcast(x, result), ...);
-    return Handles::make<Y>(tracer.handle_of(as_result(result, signature_of<Y>, first)));
+    const Term declared = as_result(result, signature_of<Y>, first);
+    if constexpr (requires { function.activation; }) {
+      tracer.mark_activation(function.activation, first, declared);
+    }
+    return Handles::make<Y>(tracer.handle_of(declared));
   } else {
     return run_now<Y>(function, x...);
   }

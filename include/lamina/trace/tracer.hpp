@@ -94,6 +94,14 @@ class BasicTracer final : public TraceState {
   OpNode& append_kernel(const LayerInfo& layer, std::span<const TermId> sources,
                         const Extents& extents);
 
+  // Tells the planner that the terms from `first` up to `result` compute this activation.
+  void mark_activation(Activation activation, TermId first, Term result) {
+    sync();
+    OpNode& node = writer.graph().nodes[result.id - writer.graph().inputs.size()];
+    node.ends_activation = activation;
+    node.activation_parts = result.id - first;
+  }
+
   // Notes that `layer<name, L>` is about to be called, where `type` is the name of L. Throws if the
   // same name has been used for another type.
   void declare(std::string_view name, std::string_view type);

@@ -67,6 +67,7 @@ class StepWriter {
     whole_.tracer.sync();
     push_back(graph_.nodes, graph_.producer_of(value));
     OpNode& node = graph_.nodes.back();
+    node.ends_activation = Activation::none;
     for (std::size_t i = 0; i < operands.size(); ++i) node.sources[i] = operands[i].id;
     node.type.rows = operands[0].extent(0);
     node.restarts = !is_recurrent;

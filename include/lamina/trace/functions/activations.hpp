@@ -25,6 +25,10 @@ struct SoftplusOptions {
 
 namespace detail::trace {
 
+struct FusableCall : RealCall {
+  Activation activation;
+};
+
 // This describes an activation that has one setting.
 struct SlopedCall : OnReals {
   const char* name;
@@ -77,8 +81,9 @@ detail::trace::Result<detail::trace::RealCall, X> sigmoid(const X& x) {
 
 /// Returns x sigmoid(x) for each element.
 template <detail::trace::Array X>
-detail::trace::Result<detail::trace::RealCall, X> silu(const X& x) {
-  return call(detail::trace::RealCall{{}, "silu", detail::trace::silu}, x);
+detail::trace::Result<detail::trace::FusableCall, X> silu(const X& x) {
+  constexpr auto activation = detail::Activation::silu;
+  return call(detail::trace::FusableCall{{{}, "silu", detail::trace::silu}, activation}, x);
 }
 
 /// Returns x / 6 + 1 / 2 for each element, limited to the range from 0 to 1.
@@ -89,8 +94,10 @@ detail::trace::Result<detail::trace::RealCall, X> hardsigmoid(const X& x) {
 
 /// Returns x hardsigmoid(x) for each element.
 template <detail::trace::Array X>
-detail::trace::Result<detail::trace::RealCall, X> hardswish(const X& x) {
-  return call(detail::trace::RealCall{{}, "hardswish", detail::trace::hardswish}, x);
+detail::trace::Result<detail::trace::FusableCall, X> hardswish(const X& x) {
+  constexpr auto activation = detail::Activation::hardswish;
+  return call(detail::trace::FusableCall{{{}, "hardswish", detail::trace::hardswish}, activation},
+              x);
 }
 
 /// Returns x where that is positive, and `slope` times x elsewhere.

@@ -72,6 +72,7 @@ struct ClampCall {
   static constexpr const char* name = "clamp";
   static constexpr bool broadcasts = true;
   ElementType type;
+  Activation activation = Activation::none;
 
   template <Operand... X>
   static constexpr auto requirements() {
@@ -200,7 +201,12 @@ template <detail::trace::Array X, detail::trace::Operand Low, detail::trace::Ope
   requires(detail::trace::Value<X> || detail::trace::AnyArray<Low, High>)
 detail::trace::Result<detail::trace::ClampCall, X, Low, High> clamp(const X& x, const Low& low,
                                                                     const High& high) {
-  return call(detail::trace::ClampCall{detail::trace::common_type<X, Low, High>}, x, low, high);
+  detail::trace::ClampCall function{detail::trace::common_type<X, Low, High>};
+  if constexpr (!detail::trace::AnyArray<Low, High>) {
+    const bool is_relu6 = static_cast<double>(low) == 0 && static_cast<double>(high) == 6;
+    if (is_relu6) function.activation = detail::Activation::relu6;
+  }
+  return call(function, x, low, high);
 }
 
 /// Raises each element of `a` to the power `b`. Either may be a number. Integers can be raised only

@@ -129,6 +129,9 @@ constexpr DirectTiles<T> direct_tiles() {
     tiles.weight_gradient = tile_of<T, best_tile_packets<T>(outputs, G.depth()), size>;
     tiles.input_gradient = tile_of<T, best_tile_packets<T>(inputs), size>;
   }
+  if constexpr (Plain == Implementation::depthwise && suits_depthwise_row<T>(G)) {
+    tiles.depthwise_row = depthwise_row<T, G.x.kernel, G.x.stride>;
+  }
   return tiles;
 }
 

@@ -77,7 +77,7 @@ class ConvolutionForward {
     return Bundle::of(g_.out_channels, g_.groups, bundle_size_, bundle);
   }
 
-  Blocks blocks_of(Range rows) const {
+  Blocks blocks_of(Range rows, bool activates_later) const {
     const Index height = g_.y.out();
     const Index room = buffer_size_ / layout_.row_step();
     Index most_rows = (room - g_.y.span()) / g_.y.stride + 1;
@@ -87,13 +87,23 @@ class ConvolutionForward {
       const Index row_size = g_.y.stride * g_.x.in * g_.in_channels + g_.x.out() * g_.out_channels;
       most_rows = (std::min)(most_rows, (std::max)(block_scalars / row_size, 4 * g_.y.span()));
     }
-    return {rows, height, most_rows, room / rows_under(g_.y, {0, height}).size()};
+    Index most_samples = room / rows_under(g_.y, {0, height}).size();
+    if (activates_later) {
+      // A block's results should stay in the cache, unless reading the filters again costs more.
+      const Index results = (std::max)(block_scalars / 2, 2 * g_.depth() * g_.out_channels);
+      most_rows = (std::min)(most_rows, results / (g_.x.out() * g_.out_channels));
+      most_samples = (std::min)(most_samples, results / g_.out_size());
+    }
+    return {rows, height, most_rows, most_samples};
   }
 
   void run_part(const ConvolutionOperands<T>& op, Range rows, Range panels, Index part) const {
     const T* packed = op.prepared != nullptr ? op.prepared : packed_;
     PaddedBuffer<T> buffer{layout_, buffers_[part]};
-    for (Blocks blocks = blocks_of(rows); !blocks.empty();) {
+    // With groups, a thread's channels need not be adjacent, so each tile is activated by itself.
+    const bool activates_later = needs_activation_pass(op.activation) && g_.groups == 1;
+    const Activation in_tiles = activates_later ? Activation::none : op.activation;
+    for (Blocks blocks = blocks_of(rows, activates_later); !blocks.empty();) {
       const Block block = blocks.take();
       for (Index bundle = panels.begin / panels_; bundle * panels_ < panels.end; ++bundle) {
         const Index first = bundle * panels_;
@@ -115,9 +125,22 @@ class ConvolutionForward {
             .result = op.y + block.samples.begin * g_.out_size(),
             .result_size = {g_.y.out(), g_.x.out()},
             .result_channels = g_.out_channels,
-            .epilogue = {.bias = op.bias, .activation = op.activation}};
+            .epilogue = {.bias = op.bias, .activation = in_tiles}};
         windows.compute(tile_);
+        if (activates_later) activate_block(op, block, windows.columns);
       }
+    }
+  }
+
+  // A block with several samples has all their rows, so its pixels are always consecutive.
+  void activate_block(const ConvolutionOperands<T>& op, const Block& block, Range channels) const {
+    const Index step = g_.out_channels;
+    const Index pixels = block.samples.size() * block.rows.size() * g_.x.out();
+    T* y = op.y + block.samples.begin * g_.out_size() + block.rows.begin * g_.x.out() * step;
+    const Index together = channels.size() == step ? pixels : 1;
+    for (Index pixel = 0; pixel < pixels; pixel += together) {
+      activate_in_place(op.activation, y + pixel * step + channels.begin,
+                        together * channels.size());
     }
   }
 

@@ -37,7 +37,7 @@ auto make_forward_pass(Queue<Cpu>& queue, const ConvolutionSetup<T>& setup, Inde
   if constexpr (Which == Implementation::direct) {
     return ConvolutionForward<T>{queue, g, setup.tiles, batch, prepared};
   } else if constexpr (Which == Implementation::depthwise) {
-    return DepthwiseForward<T>{queue, g, batch};
+    return DepthwiseForward<T>{queue, g, setup.tiles.depthwise_row, batch};
   } else if constexpr (Which == Implementation::gemm) {
     return GemmConvolution<T>{queue, g, batch, /*backward=*/false};
   } else {

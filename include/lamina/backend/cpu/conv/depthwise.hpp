@@ -4,14 +4,16 @@
 // There is too little arithmetic to pay for a padded copy, so images and weights are read in place.
 // Instead, each row is split into runs of windows that have the same filter positions inside the
 // image, and the positions over the padding are skipped. The same loop, `convolve_rows`, computes
-// the output and the input gradient. Here dz is the gradient with respect to the output before the
-// fused activation.
+// the input gradient, and the output unless depthwise_row.hpp has a kernel for it. Here dz is the
+// gradient with respect to the output before the fused activation.
 #pragma once
 
 #include <algorithm>
 #include <limits>
 
+#include "lamina/backend/cpu/conv/activation_pass.hpp"
 #include "lamina/backend/cpu/conv/blocks.hpp"
+#include "lamina/backend/cpu/conv/depthwise_row.hpp"
 #include "lamina/backend/cpu/conv/depthwise_tile.hpp"
 #include "lamina/backend/cpu/conv/partial_gradients.hpp"
 #include "lamina/backend/cpu/conv/window_axes.hpp"
@@ -33,8 +35,8 @@ struct DepthwiseImage {
   const T* bias;
   T* result;
   Index result_width;
-  // An activation is allowed only if the results along a row are adjacent.
-  Activation activation = Activation::none;
+  // Results are clamped to at least this value, so zero applies a ReLU.
+  T lower_bound = -std::numeric_limits<T>::infinity();
 };
 
 // Computes the given rows of windows for one sample.
@@ -44,7 +46,6 @@ LAMINA_NOINLINE void convolve_rows(const Geometry& g, const AxisMapping& y, cons
   const Index channels = g.out_channels;
   const Index source_row = x.axis.in * channels;
   const Index width = x.axis.out();
-  const bool relu = image.activation == Activation::relu;
   for (Index row = rows.begin; row < rows.end; ++row) {
     const WindowRun down{y.axis, row};
     const Index kernel_row =
@@ -71,11 +72,7 @@ LAMINA_NOINLINE void convolve_rows(const Geometry& g, const AxisMapping& y, cons
            .c_step = x.result_step * channels,
            .addend = image.bias,
            .addend_step = 0,
-           .lower_bound = relu ? 0 : -std::numeric_limits<T>::infinity()});
-      if (!relu && image.activation != Activation::none) {
-        apply_serially(across.windows * channels, Activate{image.activation}, result,
-                       static_cast<const T*>(result));
-      }
+           .lower_bound = image.lower_bound});
       column += across.windows;
     }
   }
@@ -138,9 +135,11 @@ class RepeatedChannels {
 template <concepts::Scalar T>
 class DepthwiseForward {
  public:
-  // Takes scratch memory from the queue.
-  DepthwiseForward(Queue<Cpu>& queue, const Geometry& geometry, Index batch)
+  // Takes scratch memory from the queue. `row_kernel` may be null.
+  DepthwiseForward(Queue<Cpu>& queue, const Geometry& geometry, DepthwiseRowKernel<T> row_kernel,
+                   Index batch)
       : g_(geometry),
+        row_kernel_(row_kernel),
         repeated_(queue.workspace, g_, parts_for(queue, batch * g_.y.out(), cost())) {}
 
   // The weights are already in the best layout, so there is nothing to prepare.
@@ -153,13 +152,13 @@ class DepthwiseForward {
       for (Index sample = mine.begin / height; sample * height < mine.end; ++sample) {
         const Range rows{.begin = (std::max)(Index{0}, mine.begin - sample * height),
                          .end = (std::min)(height, mine.end - sample * height)};
-        convolve_rows<T>(g_, {g_.y}, {g_.x}, rows,
-                         {.source = repeated_.repeat(op.x + sample * g_.in_size(), part),
-                          .weight = op.weight,
-                          .bias = op.bias,
-                          .result = op.y + sample * g_.out_size(),
-                          .result_width = g_.x.out(),
-                          .activation = op.activation});
+        DepthwiseImage<T> image{.source = repeated_.repeat(op.x + sample * g_.in_size(), part),
+                                .weight = op.weight,
+                                .bias = op.bias,
+                                .result = op.y + sample * g_.out_size(),
+                                .result_width = g_.x.out()};
+        if (op.activation == Activation::relu) image.lower_bound = 0;
+        for (Index row = rows.begin; row < rows.end; ++row) compute_row(image, row, op.activation);
       }
     });
   }
@@ -167,7 +166,25 @@ class DepthwiseForward {
  private:
   Index cost() const { return 2 * g_.x.out() * g_.out_channels * (g_.depth() + streaming_cost); }
 
+  void compute_row(const DepthwiseImage<T>& image, Index row, Activation activation) const {
+    const Index channels = g_.out_channels;
+    const Index size = g_.x.out() * channels;
+    T* const y = image.result + row * size;
+    if (row_kernel_ != nullptr) {
+      const WindowRun down{g_.y, row};
+      const Index x_row = g_.x.in * channels;
+      row_kernel_({g_.x, channels, down.filter_positions, image.source + down.first_input * x_row,
+                   g_.y.dilation * x_row,
+                   image.weight + down.first_filter_position * g_.x.kernel * channels, image.bias,
+                   y, image.lower_bound});
+    } else {
+      convolve_rows<T>(g_, {g_.y}, {g_.x}, {row, row + 1}, image);
+    }
+    if (needs_activation_pass(activation)) activate_in_place(activation, y, size);
+  }
+
   Geometry g_;
+  DepthwiseRowKernel<T> row_kernel_;
   RepeatedChannels<T> repeated_;
 };
 

@@ -11,6 +11,7 @@
 #include <array>
 #include <cstring>
 
+#include "lamina/backend/cpu/conv/activation_pass.hpp"
 #include "lamina/backend/cpu/conv/bundles.hpp"
 #include "lamina/backend/cpu/conv/tile.hpp"
 #include "lamina/backend/operations.hpp"
@@ -200,8 +201,8 @@ class GridLoops {
     const Epilogue<T> epilogue = grid_.epilogue;
     const Bundle bundle = grid_.bundle;
     T* const sums = sums_.data();
-    for (Index i = 0; epilogue.activation > Activation::relu && i < count * width; i += P::size) {
-      tanh_or_sigmoid(epilogue.activation, P::load(sums + i)).store(sums + i);
+    if (needs_activation_pass(epilogue.activation)) {
+      activate_in_place(epilogue.activation, sums, count * width);
     }
     if (bundle.size > 1) {
       for (Index m = 0; m < count; ++m) {

@@ -9,6 +9,7 @@
 #include <algorithm>
 
 #include "lamina/backend/cpu/conv/blocks.hpp"
+#include "lamina/backend/cpu/conv/depthwise_row.hpp"
 #include "lamina/backend/cpu/conv/grid.hpp"
 #include "lamina/backend/cpu/conv/window_axes.hpp"
 
@@ -21,6 +22,8 @@ struct DirectTiles {
   Tile<T> output{};
   Tile<T> weight_gradient{};
   Tile<T> input_gradient{};
+  // A depthwise convolution has no tiles, but may have this kernel for its forward pass.
+  DepthwiseRowKernel<T> depthwise_row = nullptr;
 };
 
 template <concepts::Scalar T>

@@ -22,6 +22,7 @@
 #include <array>
 #include <limits>
 
+#include "lamina/backend/cpu/conv/activation_pass.hpp"
 #include "lamina/backend/cpu/conv/part_grid.hpp"
 #include "lamina/backend/cpu/conv/winograd_pieces.hpp"
 #include "lamina/backend/cpu/elementwise.hpp"
@@ -87,10 +88,12 @@ class Forward {
       run_part(op, tiles,
                {packets.begin * P::size, (std::min)(packets.end * P::size, g.out_channels)}, part);
     });
-    if (op.activation != Activation::none && op.activation != Activation::relu) {
-      for_each(queue, op.batch * g.out_size(), Activate{op.activation}, op.y,
-               static_cast<const T*>(op.y));
-    }
+    if (!needs_activation_pass(op.activation)) return;
+    const Index row = g.x.out() * g.out_channels;
+    parallel_for(queue, op.batch * g.y.out(), row * streaming_cost,
+                 [&](Range rows, Index /*part*/) {
+                   activate_in_place(op.activation, op.y + rows.begin * row, rows.size() * row);
+                 });
   }
 
  private:
