@@ -28,6 +28,13 @@ enum class Activation : std::uint8_t {
 template <Activation Kind>
 inline constexpr std::integral_constant<Activation, Kind> known_activation{};
 
+// Computes tanh or sigmoid. It is not inlined, so that the loops that fuse an activation stay
+// small.
+template <Lanes V>
+LAMINA_NOINLINE LAMINA_HOST_DEVICE V tanh_or_sigmoid(Activation kind, V x) {
+  return kind == Activation::tanh ? tanh(x) : sigmoid(x);
+}
+
 // Computes any activation after `relu` in the list above.
 template <Lanes V>
 LAMINA_INLINE LAMINA_HOST_DEVICE V other_than_relu(Activation kind, V x) {
@@ -35,11 +42,10 @@ LAMINA_INLINE LAMINA_HOST_DEVICE V other_than_relu(Activation kind, V x) {
   if (kind == Activation::hardswish) {
     return x * minimum(maximum(x * in_lanes<V>(1.0 / 6) + V(0.5F), V(0)), V(1));
   }
-  if (kind == Activation::tanh) return tanh(x);
-  return (kind == Activation::silu ? x : V(1)) / (V(1) + exp(-x));
+  return kind == Activation::silu ? x / (V(1) + exp(-x)) : tanh_or_sigmoid(kind, x);
 }
 
-// This is not inlined, so that the loops that fuse an activation stay small.
+// This is the same function, for the loops that should not contain its code.
 template <Lanes V>
 LAMINA_NOINLINE LAMINA_HOST_DEVICE V call_other_than_relu(Activation kind, V x) {
   return other_than_relu(kind, x);
