@@ -20,7 +20,7 @@ std::size_t waits(const emulator::Counters& calls) {
          calls.event_synchronizations;
 }
 
-TEST_CASE("A step is one graph replay, with no allocation and no wait, whatever its rate") {
+TEST_CASE("A step is one kernel and one graph, with no allocation or wait, whatever its rate") {
   const auto x = random_batch<Picture>(8).to<Cuda>();
   const auto y = cycling_labels(8, 3).to<Cuda>();
   OnGpu model;
@@ -35,7 +35,9 @@ TEST_CASE("A step is one graph replay, with no allocation and no wait, whatever 
   }
   const emulator::Counters calls = emulator::counters();
   REQUIRE(calls.graph_launches == 10);
-  REQUIRE(calls.launches + calls.graph_instantiations == 0);
+  REQUIRE(calls.launches == 10);
+  REQUIRE(calls.graph_instantiations == 0);
+  REQUIRE(calls.pinned_uploads + calls.pinned_downloads + calls.device_copies == 0);
   REQUIRE(calls.device_allocations + calls.pinned_allocations == 0);
   REQUIRE(calls.pageable_uploads + calls.pageable_downloads == 0);
   REQUIRE(waits(calls) == 0);

@@ -16,7 +16,8 @@ TEST_CASE("A step with a loss function is one graph replay, with new random numb
   for (int i = 0; i < 10; ++i) trainer.step(x);
   const emulator::Counters calls = emulator::counters();
   CHECK(calls.graph_launches == 10);
-  CHECK(calls.launches + calls.graph_instantiations == 0);
+  CHECK(calls.launches == 10);
+  CHECK(calls.graph_instantiations == 0);
   CHECK(calls.device_allocations + calls.pinned_allocations == 0);
   CHECK(calls.stream_synchronizations + calls.device_synchronizations == 0);
   CHECK(calls.event_synchronizations == 0);

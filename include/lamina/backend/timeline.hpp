@@ -15,6 +15,8 @@ namespace lamina::inline LAMINA_ISA::detail {
 // - send_ahead(to, host, bytes, free, sent) copies from pinned memory concurrently with the queued
 //   work. The copy starts after the event `free`, and then records the event `sent`. Work that is
 //   queued later waits for it.
+// - `Transfers` collects calls of copy(to, from, bytes), zero(to, bytes) and send(to, host, bytes)
+//   that do not depend on each other, and its launch() queues them together.
 // - `Event` has record(), which marks the current end of the queue, and wait(), which blocks until
 //   the device has reached that mark.
 // - Graph{work} captures what work() queues as a graph, which replay() launches as one unit.

@@ -134,6 +134,7 @@ struct Range {
   Index end = 0;
 
   constexpr Index size() const { return end - begin; }
+  constexpr bool operator==(const Range&) const = default;
 };
 
 // Splits [0, count) into `parts` consecutive ranges whose sizes differ by at most one, and returns

@@ -144,10 +144,11 @@ void ModelCore<D, T>::forward(PassCore<D>& pass, const Plan& plan, const InputEx
   pass.owner = state.buffers.data();
   pass.version = state.version;
   pass.has_gradients = false;
-  pass.buffers_before = state.buffers;
+  const bool saves_buffers = !pass.shard.caller_saves_buffers;
+  if (saves_buffers) pass.buffers_before = state.buffers;
   try {
     // The buffers start with the count of training passes, which keys the random numbers.
-    for_each(queue(), 1, Increment{}, state.buffers.template as<std::int64_t>());
+    if (saves_buffers) for_each(queue(), 1, Increment{}, state.buffers.template as<std::int64_t>());
     pass.executor.forward(plan, training_state(pass));
     if (check_errors) pass.executor.check(SampleIds{});
   } catch (...) {

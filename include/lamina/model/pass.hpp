@@ -39,6 +39,8 @@ struct ShardContext {
   OpObserver* observer = nullptr;
   // This is passed on to `PassState::starts_gradients`.
   bool starts_gradients = false;
+  // If this is set, the caller has filled `PassCore::buffers_before`, and counts the pass itself.
+  bool caller_saves_buffers = false;
 };
 
 // The part of a training pass that does not depend on the network's type. `ModelCore::forward`

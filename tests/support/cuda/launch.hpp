@@ -32,7 +32,7 @@ struct Argument {
   const void* object;
   std::size_t bytes;
   /// Zeroes the padding of a copy, where a stale address could pass for a pointer. Returns false
-  /// if the compiler cannot.
+  /// if the compiler cannot, or if the functor declares `has_raw_bytes`, which may hold padding.
   bool (*clear_padding)(void* copy);
 };
 
@@ -40,6 +40,7 @@ template <class T>
 bool clear_padding([[maybe_unused]] void* copy) {
   static_assert(KernelArgument<T>, "a kernel's functor is trivially copyable and at most 4 KB");
   static_assert(alignof(T) <= storage_alignment);
+  if constexpr (requires { T::has_raw_bytes; }) return false;
 #if __has_builtin(__builtin_clear_padding)
   __builtin_clear_padding(static_cast<T*>(copy));
   return true;

@@ -1,12 +1,13 @@
-// Implements the GPU's elementwise loops. They run the same functors as the CPU's, with one thread
-// for each element.
+// Implements the GPU's elementwise loops. They run the same functors as the CPU's, and each thread
+// takes as many adjacent elements as one instruction can load.
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <type_traits>
 #include <utility>
 
-#include "lamina/backend/cuda/launch.hpp"
+#include "lamina/backend/cuda/indexing.hpp"
 #include "lamina/backend/reduction.hpp"
 
 namespace lamina::inline LAMINA_ISA::detail {
@@ -29,6 +30,49 @@ struct Operand {
   std::remove_const_t<T> value;
 };
 
+// Does what `Operand` does, for the first `count` of N adjacent elements. The other places repeat
+// the first element. If `wide` is set, `count` is N and the address is aligned. The compiler
+// removes the load if the functor only assigns.
+template <concepts::ViewElement T, int N>
+struct PackOperand {
+  using Values = Pack<std::remove_const_t<T>, N>;
+
+  LAMINA_DEVICE PackOperand(T* first, int elements, bool is_wide)
+      : address(first), count(elements), wide(is_wide) {
+    if (wide) {
+      values = Values::load(address);
+    } else {
+      LAMINA_DEVICE_UNROLL
+      for (int i = 0; i < N; ++i) values.at[i] = address[i < count ? i : 0];
+    }
+  }
+  LAMINA_DEVICE ~PackOperand() {
+    if constexpr (!std::is_const_v<T>) {
+      if (wide) {
+        values.store(address);
+      } else {
+        LAMINA_DEVICE_UNROLL
+        for (int i = 0; i < N; ++i) {
+          if (i < count) address[i] = values.at[i];
+        }
+      }
+    }
+  }
+  PackOperand(const PackOperand&) = delete;
+  PackOperand& operator=(const PackOperand&) = delete;
+
+  T* address;
+  int count;
+  bool wide;
+  Values values;
+};
+
+template <int N, class Functor, concepts::ViewElement... T>
+LAMINA_DEVICE void call_on_each(const Functor& functor, PackOperand<T, N>&&... operands) {
+  LAMINA_DEVICE_UNROLL
+  for (int i = 0; i < N; ++i) functor(operands.values.at[i]...);
+}
+
 template <std::size_t I, concepts::ViewElement T>
 struct Array {
   T* data;
@@ -40,12 +84,25 @@ template <class Indices, concepts::ViewElement... T>
 struct IndexedArrays;
 template <std::size_t... I, concepts::ViewElement... T>
 struct IndexedArrays<std::index_sequence<I...>, T...> : Array<I, T>... {
+  // `call_on_pack` takes this many elements of each array.
+  static constexpr int width = widest_access / (std::max)({sizeof(float), sizeof(T)...});
+
   explicit IndexedArrays(T*... arrays) : Array<I, T>{arrays}... {}
 
   // Calls the functor with the element at `offset` of each array, and returns its result.
   template <class Functor>
   LAMINA_DEVICE auto call(const Functor& functor, Index offset) const {
     return functor(*Operand<T>{Array<I, T>::data + offset}...);
+  }
+
+  // Calls the functor for `width` elements from `offset` on, or for those that are `left` if there
+  // are fewer. `aligned` says that every array's address at `offset` suits a pack of that width.
+  template <class Functor>
+  LAMINA_DEVICE void call_on_pack(const Functor& functor, Index offset, Index left,
+                                  bool aligned) const {
+    const int count = left < width ? static_cast<int>(left) : width;
+    const bool wide = aligned && count == width;
+    call_on_each<width>(functor, PackOperand<T, width>{Array<I, T>::data + offset, count, wide}...);
   }
 
   // Returns the reducer's state for the element at `offset` of each array.
@@ -58,11 +115,16 @@ template <concepts::ViewElement... T>
 using Arrays = IndexedArrays<std::index_sequence_for<T...>, T...>;
 
 template <class Functor, class Operands>
-struct EachElement {
+struct EachPack {
   Functor functor;
   Operands arrays;
+  Index count;
+  bool aligned;
 
-  LAMINA_DEVICE void operator()(Index i) const { arrays.call(functor, i); }
+  LAMINA_DEVICE void operator()(Index i) const {
+    const Index first = i * Operands::width;
+    arrays.call_on_pack(functor, first, count - first, aligned);
+  }
 };
 
 }  // namespace cuda
@@ -72,7 +134,9 @@ struct Elementwise<Cuda> {
   template <class Functor, concepts::ViewElement... T>
   static void apply(Queue<Cuda> /*queue*/, Index count, const Functor& functor, T*... arrays) {
     using Operands = cuda::Arrays<T...>;
-    cuda::for_each_index(count, cuda::EachElement<Functor, Operands>{functor, Operands{arrays...}});
+    cuda::for_each_index(divide_up(count, Operands::width),
+                         cuda::EachPack<Functor, Operands>{functor, Operands{arrays...}, count,
+                                                           cuda::are_aligned(arrays...)});
   }
 };
 

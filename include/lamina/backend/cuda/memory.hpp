@@ -43,10 +43,20 @@ struct Memory<Cuda> {
   static void zero(void* memory, std::size_t bytes) {
     if (bytes == 0) return;
     const cuda::RuntimeLock runtime;
-    cuda::check(cudaMemsetAsync(memory, 0, bytes, runtime->stream), "cudaMemsetAsync");
+    if (runtime->is_capturing()) {
+      runtime->captured_transfer(memory, nullptr, bytes);
+    } else {
+      cuda::check(cudaMemsetAsync(memory, 0, bytes, runtime->stream), "cudaMemsetAsync");
+    }
   }
   static void copy(void* to, const void* from, std::size_t bytes) {
-    cuda::copy(to, from, bytes, cudaMemcpyDeviceToDevice);
+    if (bytes == 0) return;
+    const cuda::RuntimeLock runtime;
+    if (runtime->is_capturing()) {
+      runtime->captured_transfer(to, from, bytes);
+    } else {
+      cuda::copy(to, from, bytes, cudaMemcpyDeviceToDevice);
+    }
   }
 
   // This waits for the copy, because the source may be pinned memory, which would otherwise be read

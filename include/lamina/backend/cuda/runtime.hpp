@@ -86,6 +86,8 @@ struct Runtime {
   // `chosen` is true once `set_cuda_device` has been called.
   bool chosen = false;
   bool started = false;
+  // The thread that holds the mutex has this many `RuntimeLock`s.
+  int locks = 0;
   // Once the process is exiting, CUDA may have shut down, and calling it is undefined behaviour.
   bool exiting = false;
   // The main stream synchronises with the default stream, which keeps a user's own kernels in order
@@ -95,6 +97,8 @@ struct Runtime {
   cudaStream_t side = nullptr;
   // New work is queued here. It is the main stream, except while a graph is being captured.
   cudaStream_t stream = nullptr;
+  // A graph copies and zeroes memory with this kernel (see transfers.hpp).
+  void (*captured_transfer)(void* to, const void* from, std::size_t bytes) = nullptr;
   cublasHandle_t blas = nullptr;
   // `blas_on_stream` says whether the cuBLAS handle is bound to `stream`, which a failed call can
   // leave untrue.
@@ -166,6 +170,8 @@ struct Runtime {
     blas_on_stream = true;
   }
 
+  bool is_capturing() const { return stream == side; }
+
   // Blocks the host until all the queued work has finished.
   void wait() const { check(cudaStreamSynchronize(stream), "waiting for the GPU"); }
 };
@@ -176,10 +182,14 @@ class RuntimeLock {
  public:
   RuntimeLock() : runtime_(&Runtime::instance()), lock_(runtime_->mutex) {
     if (!runtime_->started) runtime_->start();
-    // CUDA keeps a current device for each thread, so every lock sets it.
-    check(cudaSetDevice(runtime_->device), "cudaSetDevice");
+    // CUDA keeps a current device for each thread, so the outermost lock sets it.
+    if (runtime_->locks == 0) check(cudaSetDevice(runtime_->device), "cudaSetDevice");
     if (!runtime_->blas_on_stream) runtime_->use_stream(runtime_->stream);
+    ++runtime_->locks;
   }
+  RuntimeLock(const RuntimeLock&) = delete;
+  RuntimeLock& operator=(const RuntimeLock&) = delete;
+  ~RuntimeLock() { --runtime_->locks; }
 
   Runtime* operator->() const { return runtime_; }
 

@@ -6,7 +6,7 @@
 #include <memory>
 #include <type_traits>
 
-#include "lamina/backend/cuda/memory.hpp"
+#include "lamina/backend/cuda/transfers.hpp"
 #include "lamina/backend/timeline.hpp"
 
 namespace lamina::inline LAMINA_ISA::detail {
@@ -59,6 +59,7 @@ class Graph {
     const RuntimeLock runtime;
     cudaGraph_t graph = nullptr;
     try {
+      runtime->captured_transfer = Transfer::launch;
       runtime->use_stream(runtime->side);
       graph = capture(runtime->side, work);
       cudaGraphExec_t executable = nullptr;
@@ -111,6 +112,7 @@ struct Timeline<Cuda> {
   using Host = cuda::Pinned;
   using Event = cuda::Event;
   using Graph = cuda::Graph;
+  using Transfers = cuda::Transfers;
 
   static void send(void* to, const void* host, std::size_t bytes) {
     cuda::copy(to, host, bytes, cudaMemcpyHostToDevice);

@@ -3,7 +3,7 @@
 // A graph freezes the arguments of its kernels. So whatever changes from step to step is kept at a
 // fixed address on the device: the batch, the count of passes, and the bytes of the optimiser's
 // rule. The host still builds that rule for each step, so schedules and users' optimisers need
-// nothing special.
+// nothing special. One kernel before the graph puts the batch and the rule in place.
 #pragma once
 
 #include <algorithm>
@@ -11,7 +11,6 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
-#include <tuple>
 #include <utility>
 #include <vector>
 
@@ -29,7 +28,6 @@ template <concepts::Device D, concepts::Scalar T>
 class CudaGraphStepper : public WholeBatchStepper<D, T> {
   using Base = WholeBatchStepper<D, T>;
   using Time = Timeline<D>;
-  using Base::evaluator_;
   using Base::model;
   using Base::optimizer_;
   using Base::pass_;
@@ -55,9 +53,10 @@ class CudaGraphStepper : public WholeBatchStepper<D, T> {
       return Base::train(input);
     }
     model().state.pending_steps.attach(queue_);
-    send_rules(queue_->open());
+    StepRules& rules = queue_->open();
+    const std::size_t rule_bytes = stage_rules(rules);
     try {
-      copy_to_fixed_address(input.batch);
+      start(input.batch, rules, rule_bytes);
       graphs_.run([&]() -> const GraphKey& { return current_key(input.losses); },
                   [&] { reserve(input.losses); }, [&] { enqueue(input.losses); });
     } catch (...) {
@@ -73,7 +72,7 @@ class CudaGraphStepper : public WholeBatchStepper<D, T> {
   // Calls `stage_rule` for the trainer's type of optimiser.
   virtual RuleDependencies stage(const GroupOptimizer<D, T>& optimizer,
                                  const UpdateOperands<T>& operands,
-                                 const RuleDestination<D, T>* to) const = 0;
+                                 RuleDestination<D, T>* to) const = 0;
 
  private:
   // Holds all that a graph depends on. A graph whose memory has moved is never matched again. The
@@ -87,8 +86,8 @@ class CudaGraphStepper : public WholeBatchStepper<D, T> {
     // One of these two differs for each type of targets, such as labels and probabilities.
     decltype(BoundLosses::enqueue) enqueue_loss = nullptr;
     const void* loss = nullptr;
-    std::vector<UpdateLaunch<D, T>> launches{};
-    std::array<const void*, 8> memory{};
+    UpdateLaunches<D, T> update{};
+    std::array<const void*, 7> memory{};
 
     bool operator==(const GraphKey&) const = default;
   };
@@ -96,7 +95,7 @@ class CudaGraphStepper : public WholeBatchStepper<D, T> {
   bool can_capture(const StepInput& input) {
     return !input.error && input.batch.rows() > 0 && has_only_built_in_layers_ &&
            input.losses.enqueue != nullptr && input.shard.micro_batches == 1 &&
-           optimizer_.update_groups().size() <= std::tuple_size_v<decltype(StepRules::rules)>;
+           optimizer_.update_groups().size() <= StepRules::most_groups;
   }
 
   // The count of updates includes queued steps that may turn out to be empty. Returns whether the
@@ -117,33 +116,39 @@ class CudaGraphStepper : public WholeBatchStepper<D, T> {
     optimizer_.discount_updates(queue_->take_skipped_updates());
   }
 
-  // Builds this step's rules in pinned memory, queues their upload, and lists their launches.
-  void send_rules(StepRules& on_host) {
-    StepRules* on_device = queue_->device_rules();
-    key_.launches.clear();
-    on_host.max_norm = optimizer_.max_norm();
-    std::size_t count = 0;
+  // Builds this step's rules and lists their launches. Returns how many bytes of `rules` are used.
+  std::size_t stage_rules(StepRules& rules) {
+    key_.update.clear();
+    rules.max_norm = optimizer_.max_norm();
+    RuleDestination<D, T> to{&rules, queue_->device_rules(), &key_.update};
     for (const ParameterGroups::UpdateGroup& group : optimizer_.update_groups()) {
-      const RuleDestination<D, T> to{&on_host.rules[count], &on_device->rules[count],
-                                     &key_.launches};
       const RuleDependencies rule =
           stage(optimizer_.optimizer_of(group), optimizer_.operands_of(group), &to);
       if (rule.asked.starts_state && !group.has_state) awaits_outcome_ = true;
       optimizer_.note_rule(group, rule);
-      ++count;
     }
-    Time::send(on_device, &on_host, offsetof(StepRules, rules) + count * sizeof(StepRules::Rule));
+    return offsetof(StepRules, rules) + to.used;
   }
 
-  void copy_to_fixed_address(const RawBatch& batch) {
-    const Index samples = batch.rows();
-    const RawBatch fixed = batch_.arrange(samples, batch);
+  // Queues the kernel that comes before the graph. It sends the rules, copies the batch to its
+  // fixed address, saves the model's buffers and clears the gradients.
+  void start(const RawBatch& batch, const StepRules& rules, std::size_t rule_bytes) {
+    const Storage<D>& buffers = model().state.buffers;
+    if (pass_.buffers_before.bytes() != buffers.bytes()) pass_.buffers_before = buffers;
+    const RawBatch fixed = batch_.arrange(batch.rows(), batch);
+    typename Time::Transfers transfers;
+    transfers.send(queue_->device_rules(), &rules, rule_bytes);
     for (std::size_t i = 0; i < batch.inputs.size(); ++i) {
-      copy_rows<D>(batch.inputs[i], 0, fixed.inputs[i], 0, samples);
+      transfers.copy(fixed.inputs[i].data, batch.inputs[i].data, fixed.inputs[i].bytes());
     }
     for (std::size_t i = 0; i < batch.targets.size(); ++i) {
-      copy_rows<D>(batch.targets[i], 0, fixed.targets[i], 0, samples);
+      transfers.copy(fixed.targets[i].data, batch.targets[i].data, fixed.targets[i].bytes());
     }
+    transfers.copy(pass_.buffers_before.data(), buffers.data(), buffers.bytes());
+    this->for_each_summed_gradient(/*overwrites=*/true, [&](T* first, Index count) {
+      transfers.zero(first, sizeof(T) * to_size(count));
+    });
+    transfers.launch();
   }
 
   void add_extents_to_key(RawTensors tensors) {
@@ -163,7 +168,6 @@ class CudaGraphStepper : public WholeBatchStepper<D, T> {
     key_.enqueue_loss = losses.enqueue;
     key_.loss = losses.self;
     key_.memory = {batch_.storage().data(),
-                   evaluator_.memory(),
                    pass_.executor.memory(),
                    pass_.buffers_before.data(),
                    core.state.buffers.data(),
@@ -182,34 +186,40 @@ class CudaGraphStepper : public WholeBatchStepper<D, T> {
       losses.reserve(losses.self, LossOperands{this->outputs_, batch.targets});
   }
 
-  // Queues the whole step. This is the work that a graph captures.
+  // Queues the rest of the step. This is the work that a graph captures.
   void enqueue(const BoundLosses& losses) {
-    const auto queue = Queue<D>::current();
     ModelCore<D, T>& core = model();
     const RawBatch& batch = batch_.batch();
     StepStatus* status = queue_->device_status();
-    Storage<D>& buffers = core.state.buffers;
-    this->forward(batch.inputs, Range{0, batch.rows()}, ShardContext{});
+    this->forward(batch.inputs, Range{0, batch.rows()},
+                  ShardContext{.starts_gradients = true, .caller_saves_buffers = true});
     try {
-      const DeviceError* loss_error = evaluator_.enqueue(
-          losses, LossOperands{this->outputs_, batch.targets, 0, {}, this->random_from(0)},
-          &status->score);
-      core.zero_grad();
-      this->backward(0);
-      const auto gradients = std::as_const(core).gradients();
-      Reduction<D>::along(queue, AxisSlices{.length = gradients.size()}, NormReducer<T>{},
-                          &status->norm, gradients.data());
-      for_each_position(
-          queue, 1,
-          CheckStep<T>{status, queue_->device_rules(), pass_.executor.device_error(), loss_error});
-      for_each(queue, static_cast<Index>(buffers.bytes() / sizeof(std::int64_t)),
-               RevertIfBlocked{status}, buffers.template as<std::int64_t>(),
-               std::as_const(pass_.buffers_before).template as<std::int64_t>());
-      for (const UpdateLaunch<D, T>& update : key_.launches) update.launch(update, status);
+      LossOperands operands{this->outputs_, batch.targets, 0, {}, this->random_from(0)};
+      operands.gradients = output_gradients();
+      const DeviceError* loss_error = losses.enqueue(losses.self, operands, &status->score);
+      core.backward(pass_);
+      StepKernels<D>::check(
+          CheckOperands<T>{status, queue_->device_rules(), pass_.executor.device_error(),
+                           loss_error, core.gradients().data(), core.gradients().size(),
+                           core.state.buffers.template as<std::int64_t>(),
+                           pass_.buffers_before.template as<std::int64_t>(),
+                           static_cast<Index>(core.state.buffers.bytes() / sizeof(std::int64_t))});
+      key_.update.launch(status);
     } catch (...) {
       core.revert(pass_);
       throw;
     }
+  }
+
+  // Returns the places where the backward pass reads the gradients of the outputs.
+  RawTensors output_gradients() {
+    const Plan& plan = this->plans_->training;
+    output_gradients_.assign(this->outputs_.begin(), this->outputs_.end());
+    for (std::size_t i = 0; i < output_gradients_.size(); ++i) {
+      void* const address = pass_.executor.address(plan.output_gradients[i]);
+      output_gradients_[i].data = static_cast<std::byte*>(address);
+    }
+    return output_gradients_;
   }
 
   static bool all_built_in(const std::vector<OpNode>& nodes) {
@@ -223,6 +233,7 @@ class CudaGraphStepper : public WholeBatchStepper<D, T> {
   // This is set if the next rule depends on whether the last step made an update.
   bool awaits_outcome_ = false;
   BatchBuffer<D> batch_;
+  std::vector<RawTensor> output_gradients_;
   // This is the key of the current step. It is a member so that its vector is reused.
   GraphKey key_;
   CudaGraphCache<D, GraphKey> graphs_;
@@ -235,7 +246,7 @@ class CudaGraphStepperFor final : public CudaGraphStepper<D, T> {
 
  private:
   RuleDependencies stage(const GroupOptimizer<D, T>& optimizer, const UpdateOperands<T>& operands,
-                         const RuleDestination<D, T>* to) const override {
+                         RuleDestination<D, T>* to) const override {
     return stage_rule<O>(optimizer, operands, to);
   }
 };

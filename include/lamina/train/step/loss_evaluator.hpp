@@ -21,13 +21,6 @@ class LossEvaluator {
     losses.score(losses.self, operands, totals);
   }
 
-  // Queues the work of `score` on a GPU without waiting. `result` is in device memory, and so is
-  // the returned record of a bad index, which may be null.
-  const DeviceError* enqueue(const BoundLosses& losses, LossOperands operands, Score* result) {
-    operands.gradients = gradients_.arrange(operands.predictions[0].rows, operands.predictions);
-    return losses.enqueue(losses.self, operands, result);
-  }
-
   // With several losses, this turns the gradient of each one's sum into that of its term of the
   // objective. Each has its own weight in `whole_batch` to be divided by, and that must happen
   // before the backward pass adds their gradients together. A single loss's gradient is left as it
@@ -42,11 +35,8 @@ class LossEvaluator {
   }
 
   // Returns the gradient of each summed loss with respect to its predictions, as computed by the
-  // last call of `score` or `enqueue`.
+  // last call of `score`.
   RawTensors gradients() const { return gradients_.batch().inputs; }
-
-  // A CUDA graph is valid only as long as this address stays the same.
-  const void* memory() { return gradients_.storage().data(); }
 
  private:
   BatchBuffer<D> gradients_;

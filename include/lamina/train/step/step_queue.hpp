@@ -40,15 +40,16 @@ struct StepStatus {
 
 // What the host sends to the device for each step.
 struct StepRules {
-  struct alignas(16) Rule {
-    std::array<std::byte, 256> bytes;
-  };
+  static constexpr std::size_t most_groups = 16;
+  static constexpr std::size_t most_rule_bytes = 256;
 
-  alignas(16) double max_norm = 0;
+  double max_norm = 0;
   // The host knows of this many empty steps, and does not count them as updates.
   Index empty_steps = 0;
+  // The device copies the step's status to this place in pinned memory.
+  StepStatus* report = nullptr;
   // Each `UpdateGroup` has the bytes of the optimiser's rule here, with this step's settings.
-  std::array<Rule, 16> rules;
+  alignas(32) std::byte rules[most_groups * most_rule_bytes] = {};
 };
 
 // A ring of the last 64 steps, whose results wait in pinned memory until they are read. The caller
@@ -65,16 +66,15 @@ class StepQueue final : public StepReporter {
   // This waits if the host is a whole ring ahead of the device.
   StepRules& open() {
     if (next_ - oldest_ == capacity) read_oldest();
-    StepRules& rules = host_rules_.template as<StepRules>()[next_ % capacity];
-    rules.empty_steps = empty_steps_ - skipped_updates_;
-    return rules;
+    host_rules_.empty_steps = empty_steps_ - skipped_updates_;
+    host_rules_.report = &host_status(next_);
+    return host_rules_;
   }
 
-  // Ends the step whose work has just been queued, and queues the copy of its status to the host.
-  // An error message names the step by `step`, and its samples by `indices`.
+  // Ends the step whose work has just been queued. An error message names the step by `step`, and
+  // its samples by `indices`.
   std::shared_ptr<const StepReport> close(Index step, std::span<const Index> indices) {
     Entry& entry = entries_[next_ % capacity];
-    Time::receive(&host_status(next_), device_status(), sizeof(StepStatus));
     entry.done.record();
     entry.step = step;
     entry.indices.assign(indices.begin(), indices.end());
@@ -150,7 +150,7 @@ class StepQueue final : public StepReporter {
 
   std::array<Entry, capacity> entries_;
   Storage<typename Time::Host> host_status_{capacity * sizeof(StepStatus)};
-  Storage<typename Time::Host> host_rules_{capacity * sizeof(StepRules)};
+  StepRules host_rules_;
   Storage<D> device_rules_{sizeof(StepRules)};
   Storage<D> device_status_ = Storage<D>::zeros(sizeof(StepStatus));
   // The steps from `oldest_` up to `next_` have been queued but not read.

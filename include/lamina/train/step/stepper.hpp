@@ -5,6 +5,7 @@
 // `CudaGraphStepper` replays a step as a CUDA graph.
 #pragma once
 
+#include <concepts>
 #include <cstddef>
 #include <cstdint>
 #include <exception>
@@ -147,6 +148,23 @@ class Stepper {
     link_.close_forward();
   }
 
+  // Calls visit(first, count) for each run of the gradients that the step adds to, and that must
+  // therefore start as zeros. `overwrites` is the pass's `starts_gradients`.
+  void for_each_summed_gradient(bool overwrites, const std::invocable<T*, Index> auto& visit) {
+    const FlatView<D, T> gradients = model().gradients();
+    Index done = 0;
+    const auto visit_up_to = [&](Index end) {
+      if (end > done) visit(gradients.data() + done, end - done);
+    };
+    for (const TensorSlice& weight : plans_->training.overwritten_gradients) {
+      if (!overwrites) break;
+      const auto first = static_cast<Index>(weight.offset / sizeof(T));
+      visit_up_to(first);
+      done = first + weight.size;
+    }
+    visit_up_to(gradients.size());
+  }
+
   OptimizerRunner<D, T>& optimizer_;
   Link<D>& link_;
   LossEvaluator<D> evaluator_;
@@ -164,20 +182,10 @@ class Stepper {
     return !Asynchronous<D> && !is_split(input.shard) && !input.error && input.batch.rows() > 0;
   }
 
-  // Zeroes the gradients that the step will add to.
   void clear_gradients(const StepInput& input) {
-    ModelCore<D, T>& core = model();
-    Index done = 0;
-    const auto zero_up_to = [&](Index end) {
-      if (end > done) fill_with_zeros(core.queue(), end - done, core.gradients().data() + done);
-    };
-    for (const TensorSlice& weight : plans_->training.overwritten_gradients) {
-      if (!overwrites_gradients(input)) break;
-      const auto first = static_cast<Index>(weight.offset / sizeof(T));
-      zero_up_to(first);
-      done = first + weight.size;
-    }
-    zero_up_to(core.gradients().size());
+    for_each_summed_gradient(overwrites_gradients(input), [&](T* first, Index count) {
+      fill_with_zeros(model().queue(), count, first);
+    });
   }
 
   // Finds each loss's weight over the whole batch before any pass has run. A weight, such as the
