@@ -10,13 +10,15 @@
 #include "lamina/backend/cuda/memory.hpp"
 
 // LAMINA_DEVICE_UNROLL fully unrolls a loop. An array stays in registers only if the loops over it
-// are unrolled.
+// are unrolled. LAMINA_DEVICE_LOOP keeps a loop from being unrolled at all.
 #if defined(__CUDACC__)
 #define LAMINA_DEVICE __device__
 #define LAMINA_DEVICE_UNROLL _Pragma("unroll")
+#define LAMINA_DEVICE_LOOP _Pragma("unroll 1")
 #elif defined(LAMINA_CUDA_EMULATED)
 #define LAMINA_DEVICE
 #define LAMINA_DEVICE_UNROLL
+#define LAMINA_DEVICE_LOOP
 #else
 #error "LAMINA_WITH_CUDA needs nvcc: compile this file as CUDA, with a .cu name or -x cu"
 #endif
