@@ -23,6 +23,8 @@ struct Problem {
   // key.
   Index mask_axes = 15;
   double scale = 0.25;
+  // If this is set, the forward pass may save statistics for the backward pass.
+  bool saving = false;
 
   Index heads() const { return key_heads * group; }
   Index along(int axis, Index extent) const { return (mask_axes >> axis & 1) == 1 ? extent : 1; }
@@ -54,10 +56,10 @@ class Trial {
     }
   }
 
-  template <class Kernel = Attention<Tested, T>>
-  void check() {
+  void check(Precision precision = Precision::full) {
+    using Kernel = Attention<Tested, T>;
     CAPTURE(p_.batch, p_.queries, p_.keys, p_.key_heads, p_.group, p_.depth, p_.value_depth);
-    CAPTURE(p_.causal, p_.queries_last, p_.dropping, p_.mask, p_.mask_axes, p_.scale);
+    CAPTURE(p_.causal, p_.queries_last, p_.dropping, p_.mask, p_.mask_axes, p_.scale, p_.saving);
     std::vector<Buffer<T>> on_one_thread;
     for (const int threads : thread_counts) {
       CAPTURE(threads);
@@ -66,6 +68,8 @@ class Trial {
       Buffer<T> dkv(kv_.size());
       Buffer<T> dbias(bias_.size());
       AttentionOperands<T> op = operands();
+      Buffer<T> statistics(2 * p_.batch * p_.heads() * p_.queries);
+      if (p_.saving) op.statistics = statistics.data();
       op.y = y.data();
       op.q.gradient = dq.data();
       op.k.gradient = dkv.data();
@@ -73,13 +77,16 @@ class Trial {
       if (p_.mask == MaskKind::bias) op.mask.dbias = dbias.data();
       Scratch forward{threads, Kernel::workspace(queue_with(threads), op, false)};
       Scratch backward{threads, Kernel::workspace(queue_with(threads), op, true)};
-      Kernel::forward(forward.queue(), op);
-      Kernel::backward(backward.queue(), op);
-      require_matches("y", y, y_);
-      require_matches("dq", dq, dq_);
-      require_matches("dk and dv", dkv, dkv_);
-      if (p_.mask == MaskKind::bias) require_matches("dbias", dbias, dbias_);
+      std::array queues{forward.queue(), backward.queue()};
+      for (Queue<Tested>& queue : queues) queue.precision = precision;
+      Kernel::forward(queues[0], op);
+      Kernel::backward(queues[1], op);
+      require_matches("y", y, allowing(precision, y_));
+      require_matches("dq", dq, allowing(precision, dq_));
+      require_matches("dk and dv", dkv, allowing(precision, dkv_));
+      if (p_.mask == MaskKind::bias) require_matches("dbias", dbias, allowing(precision, dbias_));
       REQUIRE((forward.margins_intact() && backward.margins_intact()));
+      REQUIRE(statistics.margins_intact());
       const std::vector<Buffer<T>> results{y, dq, dkv, dbias};
       if (threads == 1) on_one_thread = results;
       REQUIRE((results == on_one_thread));
@@ -115,6 +122,14 @@ class Trial {
   static constexpr double boost = 1.25;
   static constexpr std::uint64_t threshold = (std::uint64_t{1} << 32U) / 5;
   static constexpr Index first_sample = 9;
+
+  // TF32 rounds both factors of a product by up to 2^-11, which is a thousand times the tolerance.
+  static Answers allowing(Precision precision, Answers answers) {
+    for (Index i = 0; i < answers.size() && precision != Precision::full; ++i) {
+      answers[i].scale *= 1000;
+    }
+    return answers;
+  }
 
   // Checkpoints depend on this order of the random numbers.
   double dropout_factor(Index sample, Index head, Index query, Index key) const {
@@ -203,6 +218,7 @@ Problem with_random_options(Dice& dice, Problem problem) {
   problem.mask = static_cast<MaskKind>(dice.below(4));
   problem.mask_axes = problem.mask == MaskKind::padding ? 9 : dice.below(16);
   problem.scale = dice.pick(std::array{0.25, 0.25, 0.25, -0.125, 0.0});
+  problem.saving = dice.flip();
   return problem;
 }
 
@@ -231,7 +247,7 @@ TEST_CASE("NaN in a hidden key, or in the value of trailing padding, stays out o
   constexpr float bad = not_a_number<float>;
   const Buffer<float> q{1, 1, 1, 1, 1, 1, 1, 1, 1};
   const Buffer<float> k{0, bad, 0, bad};
-  const Buffer<float> v{2, 5, 4, support::on_cpu ? bad : 5};
+  const Buffer<float> v{2, 5, 4, bad};
   const Buffer<std::uint8_t> flags{1, 0, 1, 0};
   for (const Index queries : {1, 9}) {
     Buffer<float> y(queries);
@@ -260,16 +276,38 @@ TEST_CASE("Attention's workspace grows no faster than the length") {
   CHECK(bytes(65536) <= 16 * bytes(4096));
 }
 
-#if defined(LAMINA_WITH_CUDA)
-TEST_CASE("Attention on a GPU works in chunks that fit its budget") {
-  using lamina::detail::cuda::BatchedAttention;
-  constexpr std::size_t one_query = sizeof(float) * 4 * 3;
+TEST_CASE("Attention's kernels match plain loops at every depth, and with a long cache") {
   Dice dice{3};
-  for (int i = 0; i < 12; ++i) {
-    Trial<float> trial{dice, with_random_options(dice, {3, 5, 3, 2, 2, 3, 2})};
-    trial.check<BatchedAttention<float, 10 * one_query>>();
-    trial.check<BatchedAttention<float, 2 * one_query>>();
-    trial.check<BatchedAttention<float, 1>>();
+  for (const Problem& sizes : {Problem{1, 70, 67, 1, 1, 40, 64}, Problem{1, 9, 68, 1, 2, 128, 72},
+                               Problem{1, 6, 35, 1, 1, 133, 7}, Problem{1, 34, 5, 1, 1, 4, 132},
+                               Problem{1, 2, 200, 1, 2, 8}, Problem{1, 1, 70, 1, 1, 130, 131}}) {
+    for (int trial = 0; trial < 2; ++trial) {
+      Trial<float>{dice, with_random_options(dice, sizes)}.check();
+    }
+  }
+  for (int trial = 0; trial < 4; ++trial) {
+    Trial<double>{dice, with_random_options(dice, {2, 35, 37, 1, 2, 3, 36 / (1 + trial)})}.check();
+  }
+}
+
+TEST_CASE("Attention's kernels sum a mask's gradient along any axes") {
+  Dice dice{4};
+  for (Index axes = 0; axes < 16; ++axes) {
+    // Each of the two long axes spans several tiles, both where it is summed and where it is not.
+    Problem problem{2, axes % 2 == 0 ? 66 : 3, axes % 2 == 0 ? 3 : 66, 1, 2, 2};
+    problem = with_random_options(dice, problem);
+    problem.mask = MaskKind::bias;
+    problem.mask_axes = axes;
+    Trial<float>{dice, problem}.check();
+  }
+}
+
+#if defined(LAMINA_WITH_CUDA)
+TEST_CASE("Attention on the tensor cores is as exact as TF32 allows") {
+  Dice dice{5};
+  for (const Problem& sizes : {Problem{1, 18, 70, 1, 2, 7, 32}, Problem{1, 66, 9, 1, 1, 64, 40},
+                               Problem{1, 7, 35, 1, 1, 132, 100}}) {
+    Trial<float>{dice, with_random_options(dice, sizes)}.check(Precision::tf32);
   }
 }
 #endif

@@ -88,6 +88,9 @@ struct AttentionOperands {
   // `y` and `dy` are contiguous, with the layout [sample][query][head][value_depth].
   T* y = nullptr;
   const T* dy = nullptr;
+  // A GPU's forward pass saves two numbers here for each (sample, head, query), unless this is
+  // null. Given those and y, its backward pass does not have to repeat the forward pass.
+  T* statistics = nullptr;
 
   LAMINA_HOST_DEVICE Index group() const { return heads / key_heads; }
   LAMINA_HOST_DEVICE bool drops() const { return dropout.threshold != 0; }

@@ -46,10 +46,11 @@ struct BoundAttention {
           .name = "out_proj.weight", .shape = {width, width}, .fan_in = width, .order = {1, 0}},
       Parameter{.name = "out_proj.bias", .shape = {width}, .role = trained_if(Settings::biased)}};
 
-  // The forward pass saves the queries, keys and values, and then the heads' outputs.
+  // The forward pass saves the queries, keys and values, then the heads' outputs, and then the
+  // statistics of the softmax.
   template <class Size>
   static constexpr Size saved_for(Size queries, Size keys) {
-    return (queries + keys) * (2 * width);
+    return (queries + keys) * (2 * width) + queries * (2 * Heads);
   }
   template <class Size>
   static constexpr Size flops_for(Size queries, Size keys) {
@@ -216,6 +217,7 @@ struct BoundAttention {
     op.k = {keys, projections[source].columns};
     op.v = {keys + width, projections[source].columns};
     op.y = qkv + op.batch * (op.queries + 2 * op.keys) * width;
+    if (context.training()) op.statistics = op.y + op.batch * op.queries * width;
     if constexpr (has_mask) {
       const void* flags = context.template input<source + 1>().data();
       op.mask = AttentionMask<T>{.samples = op.batch,

@@ -1,0 +1,226 @@
+// Defines the two matrix products of a fused attention. In each, a warp multiplies 16 rows of one
+// tile in shared memory by the whole of another, and keeps the result in registers. It does so
+// either with ordinary arithmetic or in TF32 on the tensor cores, which divide the result among the
+// threads in different ways. No other code depends on that division.
+#pragma once
+
+#include <concepts>
+
+#include "lamina/backend/cuda/quads.hpp"
+#include "lamina/backend/cuda/tensor_cores.hpp"
+
+namespace lamina::inline LAMINA_ISA::detail::cuda {
+
+inline constexpr int warp_rows = 16;
+
+// A block owns `Rows` positions, and goes through the positions of the other operand `Columns` at a
+// time. A tile of features has `Width` of them for each position, and a tile of scores is `Rows` by
+// `Columns`. The strides keep all the accesses below free of bank conflicts.
+template <concepts::Scalar T, int Rows, int Columns, int Width>
+  requires(Rows % warp_rows == 0 && Columns % 32 == 0 && Width % 32 == 0)
+struct Tiling {
+  using Scalar = T;
+  static constexpr int rows = Rows;
+  static constexpr int columns = Columns;
+  static constexpr int width = Width;
+  static constexpr int stride = Width + 4;
+  static constexpr int score_stride = Columns + 8;
+  // This many threads compute one product.
+  static constexpr int team = Rows / warp_rows * warp_threads;
+  // These are the numbers of elements in the three kinds of tile.
+  static constexpr int row_tile = Rows * stride;
+  static constexpr int column_tile = Columns * stride;
+  static constexpr int score_tile = Rows * score_stride;
+};
+
+template <class S>
+concept AttentionTiling = requires { typename S::Scalar; } && S::team > 0;
+
+// A thread's place in its warp's product.
+struct ProductLane {
+  int lane;
+  bool tensor_cores;
+
+  // With ordinary arithmetic, the lanes form 4 rows and 8 columns. A 16-byte load from shared
+  // memory is twice as fast if lanes i and i ^ 1, or i and i ^ 2, have the same address.
+  LAMINA_DEVICE int row() const { return (lane & 1) | (lane >> 4 << 1); }
+  LAMINA_DEVICE int column() const { return lane >> 1 & 7; }
+  // These are the coordinates that tensor_cores.hpp uses.
+  LAMINA_DEVICE int g() const { return lane >> 2; }
+  LAMINA_DEVICE int t() const { return lane & 3; }
+};
+
+// Computes scores = a b^T, where a and b are tiles of features.
+template <AttentionTiling S, concepts::Scalar T = typename S::Scalar>
+class ScoreProduct {
+ public:
+  LAMINA_DEVICE explicit ScoreProduct(ProductLane at) : at_(at) {}
+
+  // Adds the terms of the first `depth` features. The tiles must have zeros after those.
+  LAMINA_DEVICE void add(const T* a, const T* b, int depth) {
+    if constexpr (std::same_as<T, float>) {
+      if (at_.tensor_cores) {
+        add_in_tf32(a + at_.g() * S::stride + 8 * at_.t(), b + at_.g() * S::stride + 8 * at_.t(),
+                    depth);
+        return;
+      }
+    }
+    add_in_full(a + at_.row() * S::stride, b + at_.column() * S::stride, depth);
+  }
+
+  LAMINA_DEVICE void store(T* scores) const {
+    if (at_.tensor_cores) {
+      T* to = scores + at_.g() * S::score_stride + 2 * at_.t();
+      LAMINA_DEVICE_UNROLL
+      for (int j = 0; j < count; ++j) {
+        Pack<T, 2>{{sums_[j][0], sums_[j][1]}}.store(to + 8 * j);
+        Pack<T, 2>{{sums_[j][2], sums_[j][3]}}.store(to + 8 * j + 8 * S::score_stride);
+      }
+      return;
+    }
+    T* to = scores + at_.row() * S::score_stride + at_.column();
+    LAMINA_DEVICE_UNROLL
+    for (int j = 0; j < count; ++j) {
+      LAMINA_DEVICE_UNROLL
+      for (int i = 0; i < 4; ++i) to[4 * i * S::score_stride + 8 * j] = sums_[j][i];
+    }
+  }
+
+ private:
+  static constexpr int count = S::columns / 8;
+
+  LAMINA_DEVICE void add_in_full(const T* a, const T* b, int depth) {
+    LAMINA_DEVICE_LOOP
+    for (int first = 0; first < depth; first += 8) {
+      LAMINA_DEVICE_UNROLL
+      for (int k = 0; k < 8; k += 4) {
+        Quad<T> left[4];
+        LAMINA_DEVICE_UNROLL
+        for (int i = 0; i < 4; ++i) left[i] = Quad<T>::load(a + 4 * i * S::stride + first + k);
+        LAMINA_DEVICE_UNROLL
+        for (int j = 0; j < count; ++j) {
+          const auto right = Quad<T>::load(b + 8 * j * S::stride + first + k);
+          LAMINA_DEVICE_UNROLL
+          for (int i = 0; i < 4; ++i) sums_[j].at[i] = add_dot(sums_[j].at[i], left[i], right);
+        }
+      }
+    }
+  }
+
+  // The order of a sum's terms is free, so a thread takes 8 adjacent features of every 32.
+  LAMINA_DEVICE void add_in_tf32(const T* a, const T* b, int depth) {
+    LAMINA_DEVICE_LOOP
+    for (int k = 0; k < depth; k += k % 8 == 0 ? 4 : 28) {
+      const auto upper = Quad<T>::load(a + k);
+      const auto lower = Quad<T>::load(a + 8 * S::stride + k);
+      const Pack<Word, 4> first{
+          {to_tf32(upper[0]), to_tf32(lower[0]), to_tf32(upper[1]), to_tf32(lower[1])}};
+      const Pack<Word, 4> second{
+          {to_tf32(upper[2]), to_tf32(lower[2]), to_tf32(upper[3]), to_tf32(lower[3])}};
+      LAMINA_DEVICE_UNROLL
+      for (int j = 0; j < count; ++j) {
+        const auto right = Quad<T>::load(b + 8 * j * S::stride + k);
+        multiply_add<Precision::tf32>(sums_[j], first, {{to_tf32(right[0]), to_tf32(right[1])}});
+        multiply_add<Precision::tf32>(sums_[j], second, {{to_tf32(right[2]), to_tf32(right[3])}});
+      }
+    }
+  }
+
+  ProductLane at_;
+  Quad<T> sums_[std::size_t{count}] = {};
+};
+
+// Computes features = a b, where a is a tile of scores and b is a tile of features.
+template <AttentionTiling S, concepts::Scalar T = typename S::Scalar>
+class FeatureProduct {
+ public:
+  LAMINA_DEVICE explicit FeatureProduct(ProductLane at) : at_(at) {}
+
+  // Adds the terms of the first `length` rows of b. Up to the next multiple of 16, both tiles must
+  // have zeros after those.
+  LAMINA_DEVICE void add(const T* a, const T* b, int length) {
+    if constexpr (std::same_as<T, float>) {
+      if (at_.tensor_cores) {
+        add_in_tf32(a + at_.g() * S::score_stride + 2 * at_.t(),
+                    b + 2 * at_.t() * S::stride + 4 * at_.g(), length);
+        return;
+      }
+    }
+    add_in_full(a + at_.row() * S::score_stride, b + 4 * at_.column(), length);
+  }
+
+  // Calls update(row, column, quad) with each four adjacent results that this thread holds.
+  template <std::invocable<int, int, Quad<T>&> Update>
+  LAMINA_DEVICE void for_each_quad(const Update& update) {
+    if (!at_.tensor_cores) {
+      LAMINA_DEVICE_UNROLL
+      for (int j = 0; j < count; ++j) {
+        update(at_.row() + j % 4 * 4, j / 4 * 32 + 4 * at_.column(), sums_[j]);
+      }
+      return;
+    }
+    LAMINA_DEVICE_UNROLL
+    for (int j = 0; j < count; ++j) {
+      Quad<T> quad;
+      LAMINA_DEVICE_UNROLL
+      for (int i = 0; i < 4; ++i) quad[i] = sums_[j / 4 * 4 + i][j % 4];
+      update(at_.g() + j % 4 / 2 * 8, j / 4 * 32 + 8 * at_.t() + j % 2 * 4, quad);
+      LAMINA_DEVICE_UNROLL
+      for (int i = 0; i < 4; ++i) sums_[j / 4 * 4 + i][j % 4] = quad[i];
+    }
+  }
+
+ private:
+  static constexpr int count = S::width / 8;
+  // One turn of a loop covers this many rows of b.
+  static constexpr int step = S::width == 32 ? 16 : 8;
+
+  LAMINA_DEVICE void add_in_full(const T* a, const T* b, int length) {
+    LAMINA_DEVICE_LOOP
+    for (int first = 0; first < length; first += step) {
+      LAMINA_DEVICE_UNROLL
+      for (int k = 0; k < step; k += 4) {
+        Quad<T> left[4];
+        LAMINA_DEVICE_UNROLL
+        for (int i = 0; i < 4; ++i) {
+          left[i] = Quad<T>::load(a + 4 * i * S::score_stride + first + k);
+        }
+        LAMINA_DEVICE_UNROLL
+        for (int j = 0; j < count; ++j) {
+          const auto right = Quad<T>::load(b + (first + k + j % 4) * S::stride + j / 4 * 32);
+          LAMINA_DEVICE_UNROLL
+          for (int i = 0; i < 4; ++i) add_scaled(sums_[j / 4 * 4 + i], left[i].at[j % 4], right);
+        }
+      }
+    }
+  }
+
+  // A thread loads four adjacent columns of b, and gives one to each of four instructions.
+  LAMINA_DEVICE void add_in_tf32(const T* a, const T* b, int length) {
+    LAMINA_DEVICE_LOOP
+    for (int first = 0; first < length; first += 16) {
+      LAMINA_DEVICE_UNROLL
+      for (int k = 0; k < 16; k += 8) {
+        const auto upper = Pack<T, 2>::load(a + first + k);
+        const auto lower = Pack<T, 2>::load(a + 8 * S::score_stride + first + k);
+        const Pack<Word, 4> left{
+            {to_tf32(upper[0]), to_tf32(lower[0]), to_tf32(upper[1]), to_tf32(lower[1])}};
+        LAMINA_DEVICE_UNROLL
+        for (int j = 0; j < count; j += 4) {
+          const auto even = Quad<T>::load(b + (first + k) * S::stride + 8 * j);
+          const auto odd = Quad<T>::load(b + (first + k + 1) * S::stride + 8 * j);
+          LAMINA_DEVICE_UNROLL
+          for (int i = 0; i < 4; ++i) {
+            multiply_add<Precision::tf32>(sums_[j + i], left,
+                                          {{to_tf32(even[i]), to_tf32(odd[i])}});
+          }
+        }
+      }
+    }
+  }
+
+  ProductLane at_;
+  Quad<T> sums_[std::size_t{count}] = {};
+};
+
+}  // namespace lamina::inline LAMINA_ISA::detail::cuda
