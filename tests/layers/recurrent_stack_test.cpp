@@ -204,7 +204,28 @@ TEMPLATE_TEST_CASE("A recurrent layer matches plain loops on any number of threa
   }
 }
 
-#if !defined(LAMINA_WITH_CUDA)
+#if defined(LAMINA_WITH_CUDA)
+
+TEMPLATE_TEST_CASE(
+    "A GPU runs a recurrent layer in one launch if it is small, and otherwise by steps", "",
+    LstmCell, GruCell) {
+  Dice dice{2};
+  const auto check = [&](Index hidden, Index batch, Index directions, bool resident) {
+    const RecurrentOperands<TestType, float> sizes{{batch, 3}, hidden, directions};
+    // An older GPU has too little shared memory for the largest of the resident layers.
+    if (hidden != 128) CHECK(Recurrence<Cuda, TestType, float>::needs_zeros(sizes) != resident);
+    const StackShape shape{
+        .steps = 3, .features = 1, .hidden = hidden, .directions = directions, .padded = true};
+    check_stack<TestType, float>(dice, {shape, batch});
+  };
+  check(128, 2, 1, true);
+  // The last block of each direction has fewer samples than the others.
+  check(3, 67, 2, true);
+  check(200, 2, 2, false);
+  check(2, 513, 2, false);
+}
+
+#else
 
 TEST_CASE("Threads share a recurrent layer by tracks, or by columns of a large weight") {
   Dice dice{2};

@@ -228,6 +228,7 @@ struct RecurrentOperands {
 // Each device specialises this with the following functions.
 // - forward(queue, operands) and backward(queue, operands) run the whole time loop. They need
 //   workspace(queue, operands) bytes of scratch memory.
+// - needs_zeros(operands) returns whether the caller must clear the arrays that start as zeros.
 // - zero_padding(queue, sequences, width, x, y) copies x to y, both [sample][step][width], with
 //   zeros in place of the padding.
 template <concepts::Device D, RecurrentCell Cell, concepts::Scalar T>

@@ -260,7 +260,8 @@ class RecurrentStack {
     T* const zero_state =
         scratch.zeros + recurrence.sequence_count() * recurrence.gemm_result_stride();
     recurrence.h = recurrence.resumed ? op.carried + layer * Cell::states * state : zero_state;
-    if (!recurrence.resumed || scratch.pass == Pass::backward) {
+    if ((!recurrence.resumed || scratch.pass == Pass::backward) &&
+        Kernel::needs_zeros(recurrence)) {
       for_each(queue, scratch.zero_count, SetToZero{}, scratch.zeros);
     }
     if constexpr (Cell::states > 1) recurrence.c = recurrence.h + state;

@@ -32,6 +32,7 @@ struct Recurrence<Cpu, Cell, T> {
     return (std::max)(queue.workspace.used(), for_quantized);
   }
 
+  static bool needs_zeros(const Operands& /*op*/) { return true; }
   LAMINA_ONE_COPY static void forward(Queue<Cpu> queue, const Operands& op);
   LAMINA_ONE_COPY static void backward(Queue<Cpu> queue, const Operands& op);
   LAMINA_ONE_COPY static void zero_padding(Queue<Cpu> queue, const Sequences& sequences,

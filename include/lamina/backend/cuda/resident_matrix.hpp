@@ -1,0 +1,129 @@
+// Defines a matrix that one block holds in its registers and shared memory, so that it can multiply
+// many vectors by it, one after another, without reading global memory again.
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+
+#include "lamina/backend/cuda/quads.hpp"
+
+namespace lamina::inline LAMINA_ISA::detail::cuda {
+
+// Says how a block's threads divide a matrix. Each thread has a group of four outputs and a slice
+// of the inputs. The slices interleave, four inputs at a time. There must be enough threads for the
+// outputs.
+template <concepts::Scalar T>
+struct ResidentLayout {
+  // A slice's length is a multiple of this.
+  static constexpr int run = 16;
+  // The weights of this many of a slice's inputs are in registers, which leaves some 60 of a
+  // thread's 255 for everything else.
+  static constexpr int in_registers = sizeof(T) == 4 ? 48 : 16;
+
+  int inputs;
+  int outputs;
+  int groups = static_cast<int>(divide_up(outputs, 4));
+  int length =
+      static_cast<int>(round_up(divide_up(inputs, block_threads / round_up(groups, 2)), run));
+  IntDivisor slices{divide_up(inputs, length)};
+
+  // A vector must have zeros from its end up to this length.
+  LAMINA_HOST_DEVICE int padded_inputs() const { return slices.value() * length; }
+  // A product is the sum of one partial result for each slice, and those are this far apart.
+  LAMINA_HOST_DEVICE int partial_stride() const { return 4 * groups + 8; }
+  LAMINA_HOST_DEVICE int partials() const { return slices.value() * partial_stride(); }
+  // Returns how many elements of shared memory hold the rest of the weights.
+  LAMINA_HOST_DEVICE int in_shared() const {
+    return length > in_registers ? (length - in_registers) * 4 * block_threads : 0;
+  }
+};
+
+// One thread's part of the matrix, which in global memory is [input][output], or [output][input] if
+// `Transposed` is set.
+template <concepts::Scalar T, bool Transposed>
+class ResidentMatrix {
+  using Layout = ResidentLayout<T>;
+
+ public:
+  LAMINA_DEVICE ResidentMatrix(const Layout& layout, const T* matrix, bool aligned, int thread,
+                               T* shared)
+      : layout_(layout), shared_(shared + 4 * thread) {
+    // Shared memory is twice as fast if neighbouring lanes read the same inputs.
+    const Division pair = layout.slices.divide(thread / 2);
+    first_input_ = 4 * pair.remainder;
+    first_output_ = 4 * (2 * pair.quotient + thread % 2);
+    LAMINA_DEVICE_UNROLL
+    for (int i = 0; i < Layout::in_registers; ++i) {
+      int count = 0;
+      const T* const from = locate(matrix, i, count);
+      registers_[i] = load_quad(from, count, aligned);
+    }
+    LAMINA_DEVICE_LOOP
+    for (int i = Layout::in_registers; i < layout.length; ++i) {
+      int count = 0;
+      const T* const from = locate(matrix, i, count);
+      start_copy(in_shared(i), from, count, aligned);
+    }
+    finish_copies();
+  }
+
+  // Writes this thread's partial results of `vector` times the matrix. Both arrays are shared.
+  LAMINA_DEVICE void multiply(const T* vector, T* partials) const {
+    if (first_output_ >= layout_.outputs) return;
+    Quad<T> sums{};
+    const T* const inputs = vector + first_input_;
+    const int slices = layout_.slices.value();
+    LAMINA_DEVICE_UNROLL
+    for (int first = 0; first < Layout::in_registers; first += Layout::run) {
+      if (first >= layout_.length) break;
+      LAMINA_DEVICE_UNROLL
+      for (int i = first; i < first + Layout::run; i += 4) {
+        const auto x = Quad<T>::load(inputs + i * slices);
+        LAMINA_DEVICE_UNROLL
+        for (int j = 0; j < 4; ++j) add(sums, x, j, registers_[i + j]);
+      }
+    }
+    LAMINA_DEVICE_LOOP
+    for (int first = Layout::in_registers; first < layout_.length; first += 8) {
+      LAMINA_DEVICE_UNROLL
+      for (int i = 0; i < 8; i += 4) {
+        const auto x = Quad<T>::load(inputs + (first + i) * slices);
+        LAMINA_DEVICE_UNROLL
+        for (int j = 0; j < 4; ++j) add(sums, x, j, Quad<T>::load(in_shared(first + i + j)));
+      }
+    }
+    sums.store(partials + first_input_ / 4 * layout_.partial_stride() + first_output_);
+  }
+
+ private:
+  // Four inputs and four outputs share four quads, each of which is contiguous in global memory.
+  // This returns the address of quad i, and sets how many elements are left in its row.
+  LAMINA_DEVICE const T* locate(const T* matrix, int i, int& count) const {
+    const int input = first_input_ + i / 4 * 4 * layout_.slices.value();
+    const int row = (Transposed ? first_output_ : input) + i % 4;
+    const int column = Transposed ? input : first_output_;
+    const int columns = Transposed ? layout_.inputs : layout_.outputs;
+    count = row < (Transposed ? layout_.outputs : layout_.inputs) ? columns - column : 0;
+    return matrix + (row * columns + column);
+  }
+
+  LAMINA_DEVICE static void add(Quad<T>& sums, const Quad<T>& x, int j, const Quad<T>& weights) {
+    if constexpr (Transposed) {
+      sums[j] = add_dot(sums[j], x, weights);
+    } else {
+      add_scaled(sums, x[j], weights);
+    }
+  }
+
+  LAMINA_DEVICE T* in_shared(int i) const {
+    return shared_ + (i - Layout::in_registers) * 4 * block_threads;
+  }
+
+  const Layout& layout_;
+  T* shared_;
+  int first_input_ = 0;
+  int first_output_ = 0;
+  Quad<T> registers_[std::size_t{Layout::in_registers}];
+};
+
+}  // namespace lamina::inline LAMINA_ISA::detail::cuda
