@@ -12,7 +12,9 @@ namespace lamina::inline LAMINA_ISA::detail::trace {
 
 // Puts the axes of a kernel's loop in this order, drops those of extent 1, and merges neighbours
 // that are evenly spaced in all the places. The places may have more axes, which stay at the end.
-LAMINA_LAZY void arrange_loop(KernelCall& kernel, Order order, bool with_output) {
+// The axis `kept`, if there is one, is neither dropped nor merged, and this returns its new number.
+LAMINA_LAZY int arrange_loop(KernelCall& kernel, Order order, bool with_output, int kept = -1) {
+  if (kept >= 0) kept = inverse(order)[kept];
   std::vector<Place*> places;
   for (Place& input : kernel.inputs) push_back(places, &input);
   if (with_output) push_back(places, &kernel.output);
@@ -23,7 +25,8 @@ LAMINA_LAZY void arrange_loop(KernelCall& kernel, Order order, bool with_output)
     place->strides = permuted(place->strides, order);
   }
   for (int axis = loop.rank; axis-- > 0;) {
-    bool merges = axis + 1 < loop.rank;
+    if (axis == kept) continue;
+    bool merges = axis + 1 < loop.rank && axis + 1 != kept;
     for (const Place* place : places) {
       merges = merges && place->strides[axis] == place->strides[axis + 1] * loop[axis + 1];
     }
@@ -31,7 +34,9 @@ LAMINA_LAZY void arrange_loop(KernelCall& kernel, Order order, bool with_output)
     if (merges) loop[axis + 1] = loop[axis + 1] * loop[axis];
     loop.erase(axis);
     for (Place* place : places) place->strides.erase(axis);
+    if (axis < kept) --kept;
   }
+  return kept;
 }
 
 LAMINA_LAZY LAMINA_ONE_COPY KernelCall formula_call(Formula&& formula, const Extents& loop) {

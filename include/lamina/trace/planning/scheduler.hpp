@@ -128,9 +128,18 @@ class Scheduler {
 
   Place view(const TermData& term) {
     const Extents& from = graph_[term.operands[0]].extents;
-    const Place place = place_of_view(term, place_of(term.operands[0]), from);
+    const Place operand = place_of(term.operands[0]);
+    const Place place = place_of_view(term, operand, from);
     if (place.base != Base::nowhere) return place;
-    return place_of_view(term, store(term.operands[0], plain_order(from.rank)), from);
+    // The copy of a channels-last image keeps that layout if the reshape leaves the channels alone.
+    Order order = plain_order(from.rank);
+    if (from.rank > 3 && term.extents.rank > 2 && operand.strides[1] == 1 &&
+        from[0] == term.extents[0] && from[1] == term.extents[1] &&
+        product(from) == product(term.extents)) {
+      order.erase(1);
+      order.push_back(1);
+    }
+    return place_of_view(term, store(term.operands[0], order), from);
   }
 
   // Returns the order in memory that is cheapest to compute a term in.
@@ -141,6 +150,14 @@ class Scheduler {
     }
     if (term.primitive == Primitive::insert) return order_for(term.operands[1]);
     if (term.primitive == Primitive::convolution) return order_of_product(term);
+    const bool gathers = term.primitive == Primitive::gather;
+    if ((gathers || term.primitive == Primitive::scatter_add) && term.extents.rank > 2) {
+      // Indexing copies whole rows if it keeps the layout of what it reads.
+      const TermId read = term.operands[gathers ? 0 : 2];
+      if (is_placed(read) && !is_broadcast(places_[read], graph_[read].extents)) {
+        return order_in_memory(places_[read], graph_[read].extents);
+      }
+    }
     if (term.primitive == Primitive::element) {
       for (const Place& input : formula_of(id).inputs) {
         if (!is_broadcast(input, term.extents)) return order_in_memory(input, term.extents);
@@ -291,7 +308,12 @@ class Scheduler {
     push_back(kernel.inputs, array_of(scatters ? listed : table));
     push_back(kernel.inputs, array_of(indices));
     if (scatters && !(accumulate && is_constant(graph_[table], 0))) write(to, table, accumulate);
-    finish(std::move(kernel), term, to);
+    kernel.output = to;
+    if (term.extents.rank > 2) {
+      const Order order = order_in_memory(to, term.extents);
+      kernel.with.axis = arrange_loop(kernel, order, /*with_output=*/true, term.with.axis);
+    }
+    kernels_.add(std::move(kernel), term);
   }
 
   LAMINA_NOINLINE Place matrix_of(TermId id) {
