@@ -49,6 +49,7 @@ void conversions(const Images& x, const Matrix& matrix, const Ids& ids) {
   expect<Tensor<Shape<>, Cpu, std::int64_t>>(numel<0, 1>(x));
   expect<Batch<Shape<2, 3, 2, 2>>>(unfold<3, 2, 1, 2>(x));
   expect<Batch<Shape<2, 3, 2>>>(take<2>(x, ids, ids));
+  expect<Images>(pad_as(slice<3, 1>(x), x));
   expect<Ids>(div(ids, 2, DivOptions{.rounding_mode = RoundingMode::floor}));
   expect<Ids>(div(ids, ids, {RoundingMode::trunc}));
   expect<Images>(interpolate_as(x, x, {.mode = Interpolation::nearest_exact}));

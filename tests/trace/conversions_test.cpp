@@ -45,6 +45,7 @@ struct Functions {
     check("div", div(mixed, 2));
     check("div_floor", div(mixed, flip<3>(mixed), down));
     check("div_large", div(cast<std::int64_t>(ids) + large, -3, down) + large / 3);
+    check("pad_as", exp(pad_as(slice<3, 3>(slice<2, 1>(x)), x)));
     check("nearest_exact", exp(interpolate<5, 3>(x, {.mode = nearest_exact})));
     check("bicubic", exp(interpolate<5, 3>(x / 4, {.mode = bicubic})));
     check("bicubic_corners", interpolate<2, 7>(x / 4, {bicubic, true}));
@@ -58,7 +59,8 @@ struct AnyLength {
     const auto signal = unsqueeze<1>(x);
     const auto pooled = layer<"pool", AvgPool1d<3, Stride<2>, Padding<1>, ExcludePadding>>(signal);
     const auto last = take<0>(x, positions<0>(x), index);
-    return std::tuple{unfold<1, 2, 2, 2>(x), last + numel<1>(x), pooled, grad(pooled, signal)};
+    return std::tuple{unfold<1, 2, 2, 2>(x), last + numel<1>(x), pad_as(pooled, signal),
+                      grad(pooled, signal)};
   }
 };
 
@@ -67,14 +69,14 @@ TEST_CASE("take, unfold, div, reshape, expand and the further interpolations mat
   parity::functions_in_each_layout<Functions, Ids>("conversions/functions");
 }
 
-TEST_CASE("take, unfold, numel and ExcludePadding follow a dynamic length") {
+TEST_CASE("take, unfold, numel, pad_as and ExcludePadding follow a dynamic length") {
   using Position = Of<std::int64_t, Shape<>>;
   const Model<AnyLength, Inputs<Named<"x", Shape<dynamic>>, Named<"i", Position>>, Tested> model;
   const Tensor<Shape<1, 5>, Tested> x{{1, 3, 5, 7, 9}};
   const auto [windows, last, pooled, slopes] = model.predict(std::tuple{x, Integers<1>{-2}});
   CHECK(values_of(windows).elements == parity::Elements{1, 5, 5, 9});
   CHECK(values_of(last).elements == parity::Elements{12});
-  CHECK(values_of(pooled).elements == parity::Elements{2, 5, 8});
+  CHECK(values_of(pooled).elements == parity::Elements{0, 2, 5, 8, 0});
   CHECK(values_of(slopes).elements[0] == 0.5);
   CHECK(values_of(slopes).elements[4] == 0.5);
   CHECK_THROWS_AS(model.predict(std::tuple{x, Integers<1>{-6}}), Error);

@@ -6,6 +6,7 @@ from networks import Source
 from recording import Case, Record, layers
 from torch import Tensor, nn
 from torch.nn.functional import interpolate as resize
+from torch.nn.functional import pad
 
 SEQUENCE = (4, 3)
 
@@ -32,6 +33,7 @@ FUNCTIONS: dict[str, Function] = {
     "div": lambda x, ids: signed(ids).div(2, rounding_mode="trunc"),
     "div_floor": lambda x, ids: signed(ids).div(signed(ids.flip(3)), rounding_mode="floor"),
     "div_large": lambda x, ids: (ids.long() + 2**60).div(-3, rounding_mode="floor") + 2**60 // 3,
+    "pad_as": lambda x, ids: pad(x[:, :, 1:, 3:], (1, 2, 0, 1)).exp(),
     "nearest_exact": lambda x, ids: resize(x, (5, 3), mode="nearest-exact").exp(),
     "bicubic": lambda x, ids: resize(x / 4, (5, 3), mode="bicubic").exp(),
     "bicubic_corners": lambda x, ids: resize(x / 4, (2, 7), mode="bicubic", align_corners=True),

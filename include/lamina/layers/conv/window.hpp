@@ -50,7 +50,7 @@ struct SlidingWindow {
   Index groups;
   bool same;
   bool ceil;
-  bool excludes_padding;
+  bool excludes_padding = false;
 
   constexpr bool valid() const {
     return at_least(kernel, 1) && at_least(stride, 1) && at_least(padding, 0) &&
