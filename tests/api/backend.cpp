@@ -13,6 +13,7 @@ static_assert(concepts::Device<Cuda> && !std::is_same_v<Cuda, Cpu>);
 
 // cuda/runtime.hpp
 static_assert(std::is_same_v<decltype(cuda_device_count()), int>);
+static_assert(std::is_void_v<decltype(empty_cuda_cache())>);
 static_assert(std::is_void_v<decltype(set_cuda_device(0))>);
 
 }  // namespace api::backend_names

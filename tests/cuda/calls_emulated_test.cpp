@@ -38,7 +38,7 @@ TEST_CASE("A step is one kernel and one graph, with no allocation or wait, whate
   REQUIRE(calls.launches == 10);
   REQUIRE(calls.graph_instantiations == 0);
   REQUIRE(calls.pinned_uploads + calls.pinned_downloads + calls.device_copies == 0);
-  REQUIRE(calls.device_allocations + calls.pinned_allocations == 0);
+  REQUIRE(calls.pool_allocations + calls.pinned_allocations == 0);
   REQUIRE(calls.pageable_uploads + calls.pageable_downloads == 0);
   REQUIRE(waits(calls) == 0);
 }
@@ -78,6 +78,39 @@ TEST_CASE("Unread steps on changing host batches each train on their own") {
   REQUIRE(distance(found, run(Model<Net, Picture>{})) < 1e-5);
 }
 
+TEST_CASE("A second predict and a second expression reuse the pool's memory, and never wait") {
+  const OnGpu model;
+  const auto x = random_batch<Picture>(8).to<Cuda>();
+  const auto run = [&] { return exp(model.predict(x)) * 2 + 1; };
+  // An empty pool must grow for the first call, whatever earlier tests left in it.
+  empty_cuda_cache();
+  emulator::reset_counters();
+  const Elements first = elements(run());
+  REQUIRE(emulator::counters().device_allocations > 0);
+
+  emulator::reset_counters();
+  const auto second = run();
+  const emulator::Counters calls = emulator::counters();
+  REQUIRE(calls.device_allocations + calls.device_frees + calls.pinned_allocations == 0);
+  REQUIRE(waits(calls) == 0);
+  REQUIRE(distance(elements(second), first) == 0);
+}
+
+TEST_CASE("Memory that queued work has yet to free serves a larger tensor") {
+  const std::size_t usual = emulator::set_free_memory(1'000'000);
+  fill(Batch<Shape<>, Cuda>(150'000), 1);
+  CHECK_NOTHROW(fill(Batch<Shape<>, Cuda>(200'000), 1));
+  const auto free_bytes = [] {
+    std::size_t free = 0;
+    REQUIRE(cudaMemGetInfo(&free, nullptr) == cudaSuccess);
+    return free;
+  };
+  CHECK(free_bytes() == 200'000);
+  empty_cuda_cache();
+  CHECK(free_bytes() == 1'000'000);
+  emulator::set_free_memory(usual);
+}
+
 template <class... Option>
 cublasComputeType_t compute_type() {
   Model<Linear<3>, Shape<4>, Cuda, float, Option...>{}.predict(Batch<Shape<4>>(2));
@@ -111,8 +144,8 @@ TEST_CASE("No recording outlives a failed allocation, since addresses may be use
   Trainer trainer{model, CrossEntropyLoss{}, SGD{}};
   for (int i = 0; i < 2; ++i) trainer.step(x.slice(0, 8), y.slice(0, 8));
   emulator::reset_counters();
-  emulator::fail_call("cudaMalloc");
-  REQUIRE_THROWS_WITH(trainer.step(x, y), Contains("out of GPU memory"));
+  emulator::fail_call("cudaMallocFromPoolAsync");
+  REQUIRE_THROWS_WITH(trainer.step(x, y), Contains("allocating GPU memory"));
   REQUIRE(emulator::counters().executable_graph_frees == 1);
 }
 

@@ -42,6 +42,31 @@ TEST_CASE("emulator: the host cannot touch device memory", "[emulator]") {
   CHECK_THAT(in_child(touch), aborts_with("the host touched device memory"));
 }
 
+TEST_CASE("emulator: pool memory exists only between its allocation and its free", "[emulator]") {
+  Gpu gpu;
+  cudaMemPoolProps properties{};
+  properties.allocType = cudaMemAllocationTypePinned;
+  properties.location.type = cudaMemLocationTypeDevice;
+  cudaMemPool_t pool = nullptr;
+  ok(cudaMemPoolCreate(&pool, &properties));
+  void* memory = nullptr;
+  ok(cudaMallocFromPoolAsync(&memory, sizeof(float), pool, gpu.stream));
+  const auto write = [x = static_cast<float*>(memory)](Index) { *x = 1; };
+  const auto write_on_side = [&] {
+    launch_each(gpu.side, 1, write);
+    ok(cudaStreamSynchronize(gpu.side));
+  };
+  CHECK_THAT(in_child(write_on_side), aborts_with("before its stream has allocated it"));
+
+  launch_each(gpu.stream, 1, write);
+  ok(cudaFreeAsync(memory, gpu.stream));
+  CHECK(cudaFreeAsync(memory, gpu.stream) == cudaErrorInvalidValue);
+  cudaGetLastError();
+  CHECK_THAT(in_child([&] { gpu.run(1, write); }), aborts_with("use after cudaFree"));
+  gpu.wait();
+  CHECK_THAT(in_child(write_on_side), aborts_with("use after cudaFree"));
+}
+
 TEST_CASE("emulator: overruns are caught", "[emulator]") {
   Gpu gpu;
   float* x = gpu.upload(Floats(10));

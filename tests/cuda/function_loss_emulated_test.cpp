@@ -18,7 +18,7 @@ TEST_CASE("A step with a loss function is one graph replay, with new random numb
   CHECK(calls.graph_launches == 10);
   CHECK(calls.launches == 10);
   CHECK(calls.graph_instantiations == 0);
-  CHECK(calls.device_allocations + calls.pinned_allocations == 0);
+  CHECK(calls.pool_allocations + calls.pinned_allocations == 0);
   CHECK(calls.stream_synchronizations + calls.device_synchronizations == 0);
   CHECK(calls.event_synchronizations == 0);
 

@@ -51,7 +51,7 @@ TEST_CASE("Few graphs are captured if lengths seldom repeat, and a frequent leng
   // Each length comes twice and then never again, which is the worst case.
   for (Index i = 0; i < 300; ++i) step(1 + i / 2);
   CHECK(emulator::counters().graph_instantiations <= 16 + 300 / 32);
-  CHECK(emulator::counters().device_allocations + emulator::counters().pinned_allocations == 0);
+  CHECK(emulator::counters().pool_allocations + emulator::counters().pinned_allocations == 0);
 
   for (int i = 0; i < 256; ++i) step(7);
   emulator::reset_counters();

@@ -3,6 +3,7 @@
 
 #include <array>
 #include <cstddef>
+#include <utility>
 #include <vector>
 
 #include "lamina/backend/backend.hpp"
@@ -64,7 +65,13 @@ class BatchUploader<D> {
     StagingBuffer& buffer = buffers_[current_];
     buffer.sent.wait();
     buffer.host.reserve(bytes);
-    buffer.device.reserve(bytes);
+    if (bytes > buffer.device.bytes()) {
+      buffer.device = Storage<D>{};
+      Storage<D> larger{bytes};
+      // New memory may still be in use by the work that has been queued so far.
+      buffer.free.record();
+      buffer.device = std::move(larger);
+    }
     return buffer;
   }
 

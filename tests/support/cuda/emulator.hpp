@@ -6,6 +6,7 @@
 //
 // The environment describes the machine, and is read at every call:
 //   LAMINA_EMULATOR_NO_DRIVER   if set, calls return cudaErrorInsufficientDriver
+//   LAMINA_EMULATOR_NO_POOLS    if set, the devices say that they have no memory pools
 //   LAMINA_EMULATOR_DEVICES     the number of devices; 1 by default
 //   CUDA_VISIBLE_DEVICES        indices of devices, read up to the first invalid one
 //
@@ -23,8 +24,11 @@ namespace emulator {
 /// Calls that succeeded since the last reset_counters(). Launches, copies and products count when
 /// they are queued; those that a graph captures or replays do not.
 struct Counters {
+  /// Calls of cudaMalloc, and allocations for which a pool had to grow.
   std::size_t device_allocations = 0;
   std::size_t device_frees = 0;
+  std::size_t pool_allocations = 0;
+  std::size_t pool_frees = 0;
   std::size_t pinned_allocations = 0;
   std::size_t pinned_frees = 0;
 
@@ -35,6 +39,8 @@ struct Counters {
   std::size_t launches = 0;  ///< kernels, memsets and products
   std::size_t graph_instantiations = 0;
   std::size_t graph_launches = 0;
+  std::size_t graph_nodes =
+      0;  ///< the kernels, copies and products of the graphs that were launched
   std::size_t executable_graph_frees = 0;
 
   std::size_t pinned_uploads = 0;
@@ -60,12 +66,14 @@ enum class Schedule {
 /// Returns the schedule that was in force. The first is Schedule::only_needed.
 Schedule set_schedule(Schedule schedule);
 
-/// Resizes the current device so that `bytes` are free, and returns how many were.
+/// Runs all queued work and trims the pools. Then it resizes the current device so that `bytes` are
+/// free, and returns how many were.
 std::size_t set_free_memory(std::size_t bytes);
 
 /// Makes the `nth` next call fail, counting from 1. Launches count; cudaGetLastError and the
-/// functions that name a status do not. An allocation reports cudaErrorMemoryAllocation, another
-/// runtime call cudaErrorUnknown, and cuBLAS CUBLAS_STATUS_EXECUTION_FAILED.
+/// functions that name a status do not. cudaMalloc and cudaMallocHost report
+/// cudaErrorMemoryAllocation, another runtime call cudaErrorUnknown, and cuBLAS
+/// CUBLAS_STATUS_EXECUTION_FAILED.
 void fail_call(std::size_t nth);
 
 /// The same among the calls of one function, such as "cudaMalloc", "cublasCreate" or "launch_each".

@@ -1,4 +1,7 @@
 // Stream capture and graphs. A graph is the work that one stream was given, in order.
+#include <algorithm>
+#include <functional>
+
 #include "support/cuda/streams.hpp"
 
 using namespace emulator::detail;
@@ -7,6 +10,7 @@ namespace {
 
 struct Executable {
   Work replay;
+  std::size_t nodes;
   Mark last_launch{};
 };
 
@@ -55,9 +59,12 @@ cudaError_t cudaGraphInstantiate(cudaGraphExec_t* handle, cudaGraph_t graph,
     const List<Work>* found = global<Graphs>().find(graph);
     if (handle == nullptr || found == nullptr) return cudaErrorInvalidValue;
     if (flags != 0) fault("the flags of cudaGraphInstantiate are not emulated");
-    *handle = global<Executables>().add({Work::from([nodes = *found] {
-      for (const Work& node : nodes) node();
-    })});
+    *handle =
+        global<Executables>().add({Work::from([nodes = *found] {
+                                     for (const Work& node : nodes) node();
+                                   }),
+                                   static_cast<std::size_t>(std::count_if(
+                                       found->begin(), found->end(), std::mem_fn(&Work::exists)))});
     ++global<emulator::Counters>().graph_instantiations;
     return cudaSuccess;
   });
@@ -77,6 +84,7 @@ cudaError_t cudaGraphLaunch(cudaGraphExec_t handle, cudaStream_t stream_handle) 
     const cudaError_t status =
         submit(*stream, executable->replay, &emulator::Counters::graph_launches);
     executable->last_launch = stream->end();
+    if (status == cudaSuccess) global<emulator::Counters>().graph_nodes += executable->nodes;
     return status;
   });
 }

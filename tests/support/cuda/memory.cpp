@@ -29,6 +29,7 @@ struct Allocation {
   std::byte* data;
   std::size_t bytes;
   int device;
+  bool committed = false;
   bool open = false;
   Allocation* next_open = nullptr;  // a list that the signal handler extends without allocating
 
@@ -73,6 +74,7 @@ Allocation* around(const void* pointer) {
 }
 
 void open(Allocation& allocation) {
+  if (!allocation.committed) fault("use of pool memory before its stream has allocated it");
   if (std::exchange(allocation.open, true)) return;
   open_pages(allocation.pages, allocation.mapped_bytes);
   allocation.next_open = std::exchange(global<Heap>().opened, &allocation);
@@ -139,7 +141,7 @@ void open_pages(std::byte* first, std::size_t bytes) {
   if (mprotect(first, bytes, PROT_READ | PROT_WRITE) != 0) fault("cannot map %zu bytes", bytes);
 }
 
-void* allocate_device(std::size_t bytes) {
+void* reserve_device(std::size_t bytes) {
   auto& heap = global<Heap>();
   const std::size_t mapped = round_up(bytes, page_bytes);
   std::byte* const pages = heap.region + heap.used + page_bytes;
@@ -148,13 +150,30 @@ void* allocate_device(std::size_t bytes) {
 
   std::byte* const data = pages + mapped - round_up(bytes, alignment);
   const Allocation made{pages, mapped, data, bytes, current_device()};
-  open(heap.live.emplace(heap.region + heap.used, made).first->second);
-  std::memset(data, poison, bytes);
-  made.for_each_canary_byte([](std::byte& byte, std::byte expected) { byte = expected; });
-  heap.in_use[made.device] += bytes;
-  close_unless_host_has_access();
+  heap.live.emplace(heap.region + heap.used, made);
   watch_for_segfaults();
+  if (heap.host_scopes > 0) commit_device(data);
   return data;
+}
+
+void commit_device(void* pointer) {
+  Allocation& made = *around(pointer);
+  if (std::exchange(made.committed, true)) return;
+  open(made);
+  std::memset(made.data, poison, made.bytes);
+  made.for_each_canary_byte([](std::byte& byte, std::byte expected) { byte = expected; });
+  if (!running) close_unless_host_has_access();
+}
+
+void* allocate_device(std::size_t bytes) {
+  void* const data = reserve_device(bytes);
+  commit_device(data);
+  return data;
+}
+
+std::size_t size_of_allocation(const void* pointer) {
+  const Allocation* allocation = around(pointer);
+  return allocation != nullptr && allocation->data == pointer ? allocation->bytes : 0;
 }
 
 bool free_device(void* pointer) {
@@ -167,14 +186,13 @@ bool free_device(void* pointer) {
   if (mmap(allocation->pages, allocation->mapped_bytes, PROT_NONE, private_pages | MAP_FIXED, -1,
            0) == MAP_FAILED)
     fault("cannot unmap %zu bytes", allocation->bytes);
-  heap.in_use[allocation->device] -= allocation->bytes;
   heap.live.erase(heap.live.upper_bound(allocation->data));
   if (heap.host_scopes > 0)
     for (auto& [end, other] : heap.live) open(other);
   return true;
 }
 
-std::size_t bytes_in_use(int device) { return global<Heap>().in_use[device]; }
+std::size_t& bytes_in_use(int device) { return global<Heap>().in_use[device]; }
 
 bool is_device_address(const void* pointer) {
   const auto first = std::bit_cast<std::uintptr_t>(global<Heap>().region);

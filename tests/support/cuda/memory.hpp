@@ -19,10 +19,27 @@ void open_pages(std::byte* first, std::size_t bytes);
 /// Poisoned memory on the current device, on a 256-byte boundary, at an address never used before.
 void* allocate_device(std::size_t bytes);
 
+/// The two halves of `allocate_device`. Until the second, work that touches the memory aborts.
+void* reserve_device(std::size_t bytes);
+void commit_device(void* pointer);
+
 /// Returns false unless `pointer` is the start of a live allocation.
 bool free_device(void* pointer);
 
-std::size_t bytes_in_use(int device);
+/// The size of the live allocation that starts at `pointer`, or 0.
+std::size_t size_of_allocation(const void* pointer);
+
+/// The bytes that cudaMalloc and the memory pools hold.
+std::size_t& bytes_in_use(int device);
+
+/// The bytes of the current device that nothing holds.
+std::size_t free_bytes();
+
+/// Makes every pool give up its free memory, as the driver does for an allocation that needs it.
+void trim_pools();
+
+/// Whether the allocation that starts at `pointer` came from a pool.
+bool is_from_pool(void* pointer);
 
 /// Whether `pointer` lies in the device's address space, allocated or not.
 bool is_device_address(const void* pointer);

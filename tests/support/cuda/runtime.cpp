@@ -76,7 +76,8 @@ cudaError_t enter(std::string_view function) {
   if (std::getenv("LAMINA_EMULATOR_NO_DRIVER")) return cudaErrorInsufficientDriver;
   if (device_count() <= 0) return cudaErrorNoDevice;
   if (!fails_now(function)) return cudaSuccess;
-  return function.starts_with("cudaMalloc") ? cudaErrorMemoryAllocation : cudaErrorUnknown;
+  const bool allocates = function == "cudaMalloc" || function == "cudaMallocHost";
+  return allocates ? cudaErrorMemoryAllocation : cudaErrorUnknown;
 }
 
 cudaError_t leave(cudaError_t status) {
@@ -132,6 +133,10 @@ cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr attr, int device) 
   return call(__func__, [&] {
     if (value == nullptr) return cudaErrorInvalidValue;
     if (device < 0 || device >= device_count()) return cudaErrorInvalidDevice;
+    if (attr == cudaDevAttrMemoryPoolsSupported) {
+      *value = std::getenv("LAMINA_EMULATOR_NO_POOLS") == nullptr ? 1 : 0;
+      return cudaSuccess;
+    }
     if (attr != cudaDevAttrMaxSharedMemoryPerBlockOptin)
       fault("attribute %d is not emulated", attr);
     *value = static_cast<int>(max_shared_bytes);

@@ -24,8 +24,6 @@ std::size_t& capacity() {
   return global<Capacities>().bytes.try_emplace(current_device(), default_capacity).first->second;
 }
 
-std::size_t free_bytes() { return capacity() - bytes_in_use(current_device()); }
-
 /// How many bytes of a pinned block start at `pointer`: none if the memory is pageable.
 std::size_t pinned_bytes(const void* pointer) {
   const auto* address = static_cast<const std::byte*>(pointer);
@@ -91,8 +89,12 @@ Work copy_work(void* target, const Side& to, const Side& from, bool captured) {
 
 }  // namespace
 
+std::size_t emulator::detail::free_bytes() { return capacity() - bytes_in_use(current_device()); }
+
 std::size_t emulator::set_free_memory(std::size_t bytes) {
   const auto guard = lock();
+  run_everything();
+  trim_pools();
   const std::size_t before = free_bytes();
   capacity() = bytes_in_use(current_device()) + bytes;
   return before;
@@ -111,8 +113,10 @@ cudaError_t cudaMalloc(void** pointer, std::size_t bytes) {
   return call(__func__, [&] {
     if (pointer == nullptr) return cudaErrorInvalidValue;
     if (const cudaError_t status = refuse_during_capture()) return status;
+    if (bytes > free_bytes()) trim_pools();
     if (bytes > free_bytes()) return cudaErrorMemoryAllocation;
     *pointer = bytes == 0 ? nullptr : allocate_device(bytes);
+    bytes_in_use(current_device()) += bytes;
     ++global<Counters>().device_allocations;
     return cudaSuccess;
   });
@@ -123,7 +127,11 @@ cudaError_t cudaFree(void* pointer) {
     if (pointer == nullptr) return cudaSuccess;
     if (const cudaError_t status = refuse_during_capture()) return status;
     run_everything();  // the implicit synchronisation
-    if (!free_device(pointer)) return cudaErrorInvalidValue;
+    if (is_from_pool(pointer)) fault("cudaFree of memory from a pool is not emulated");
+    const std::size_t bytes = size_of_allocation(pointer);
+    const std::optional<int> device = device_of(pointer, 0);
+    if (!device || !free_device(pointer)) return cudaErrorInvalidValue;
+    bytes_in_use(*device) -= bytes;
     ++global<Counters>().device_frees;
     return cudaSuccess;
   });

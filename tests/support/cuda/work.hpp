@@ -54,6 +54,8 @@ class Work {
     return work;
   }
 
+  bool exists() const { return run_ != nullptr; }
+
   void operator()() const {
     if (run_) run_(closure_.get());
   }

@@ -12,8 +12,8 @@
 
 namespace lamina::inline LAMINA_ISA {
 
-/// An NVIDIA GPU. Work on it is queued and runs asynchronously, but copying to or from the host and
-/// freeing memory both wait for it. The first use throws if there is no driver or no GPU.
+/// An NVIDIA GPU. Work on it is queued and runs asynchronously, but copying to or from the host
+/// waits for it. The first use throws if there is no driver or no GPU.
 struct Cuda {};
 
 namespace detail {
@@ -35,10 +35,11 @@ template <>
 struct Memory<Cuda> {
   static void* allocate(std::size_t bytes) {
     const cuda::RuntimeLock runtime;
-    return cuda::allocate(bytes);
+    if (runtime->is_capturing()) fail("cannot allocate GPU memory while a CUDA graph is captured");
+    return runtime->pool.allocate(bytes);
   }
   static void release(void* memory) {
-    cuda::release_when_idle([=] { cudaFree(memory); });
+    cuda::release_unless_exiting([=] { cuda::Runtime::instance().pool.release(memory); });
   }
   static void zero(void* memory, std::size_t bytes) {
     if (bytes == 0) return;

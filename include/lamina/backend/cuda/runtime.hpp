@@ -1,5 +1,5 @@
-// Holds the CUDA state that the whole process shares: its GPU, streams, cuBLAS handle and scratch
-// memory.
+// Holds the CUDA state that the whole process shares: its GPU, streams, memory pool, cuBLAS handle
+// and scratch memory.
 //
 // A process uses one GPU. All work is queued on one main stream while holding a `RuntimeLock`, so
 // the work of all threads runs in a single order. A side stream uploads batches and captures CUDA
@@ -15,6 +15,7 @@
 #include <mutex>
 #include <string_view>
 
+#include "lamina/backend/cuda/memory_pool.hpp"
 #include "lamina/core/device.hpp"
 #include "lamina/core/error.hpp"
 #include "lamina/core/platform/process_state.hpp"
@@ -23,33 +24,9 @@
 namespace lamina::inline LAMINA_ISA {
 namespace detail::cuda {
 
-// Throws an `Error` that names `call`, unless the status is success.
-inline void check(cudaError_t status, std::string_view call) {
-  if (status == cudaSuccess) return;
-  // This clears the error, so that the next kernel launch does not report it again.
-  cudaGetLastError();
-  fail(call, " failed: ", cudaGetErrorString(status), " (", cudaGetErrorName(status), ")");
-}
-
+// Throws an `Error` that names `call`, unless cuBLAS reports success.
 inline void check(cublasStatus_t status, std::string_view call) {
   if (status != CUBLAS_STATUS_SUCCESS) fail(call, " failed: ", cublasGetStatusString(status));
-}
-
-// Allocates GPU memory, or throws. It uses cudaMalloc, which every driver supports, at the cost
-// that freeing memory has to wait for the GPU.
-inline void* allocate(std::size_t bytes) {
-  void* memory = nullptr;
-  const cudaError_t status = cudaMalloc(&memory, bytes);
-  if (status == cudaErrorMemoryAllocation) {
-    cudaGetLastError();
-    std::size_t free = 0;
-    std::size_t total = 0;
-    check(cudaMemGetInfo(&free, &total), "cudaMemGetInfo");
-    fail("out of GPU memory: cannot allocate ", bytes, " bytes, with ", free, " of ", total,
-         " free");
-  }
-  check(status, "cudaMalloc");
-  return memory;
 }
 
 // Throws unless there is a GPU with this index.
@@ -105,6 +82,7 @@ struct Runtime {
   bool blas_on_stream = false;
   // A block of a kernel can have at most this much shared memory on this GPU.
   std::size_t most_shared_bytes = 0;
+  MemoryPool pool;
   std::byte* memory = nullptr;
 
   // These regions of `memory` serve all operations. The stream runs one kernel at a time, so
@@ -142,9 +120,10 @@ struct Runtime {
           "cudaDeviceGetAttribute");
     most_shared_bytes = static_cast<std::size_t>(shared_bytes);
     constexpr std::size_t counter_bytes = counter_count * sizeof(unsigned);
+    pool.start(device, main);
     if (memory == nullptr) {
       memory = static_cast<std::byte*>(
-          allocate(blas_workspace_bytes + 2 * scratch_bytes + result_bytes + counter_bytes));
+          pool.allocate(blas_workspace_bytes + 2 * scratch_bytes + result_bytes + counter_bytes));
     }
     check(cudaMemsetAsync(counters(), 0, counter_bytes, main), "cudaMemsetAsync");
     use_stream(main);
@@ -240,6 +219,15 @@ inline void set_cuda_device(int device) {
   }
   runtime.device = device;
   runtime.chosen = true;
+}
+
+/// Waits for the GPU, and returns the memory that Lamina has freed but keeps for reuse, so that
+/// other processes can have it. It is like `torch.cuda.empty_cache`.
+inline void empty_cuda_cache() {
+  detail::cuda::Runtime& runtime = detail::cuda::Runtime::instance();
+  const std::lock_guard lock{runtime.mutex};
+  if (runtime.started && !runtime.exiting) detail::cuda::RuntimeLock {
+    } -> pool.trim();
 }
 
 namespace detail {

@@ -127,8 +127,14 @@ struct Timeline<Cuda> {
     free.make_stream_wait(runtime->side);
     cuda::check(cudaMemcpyAsync(to, host, bytes, cudaMemcpyHostToDevice, runtime->side),
                 "cudaMemcpyAsync");
-    sent.record_on(runtime->side);
-    sent.make_stream_wait(runtime->main);
+    try {
+      sent.record_on(runtime->side);
+      sent.make_stream_wait(runtime->main);
+    } catch (...) {
+      // The main stream could otherwise free and reuse the memory during the copy.
+      cudaStreamSynchronize(runtime->side);
+      throw;
+    }
   }
 };
 

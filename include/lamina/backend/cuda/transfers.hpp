@@ -80,6 +80,7 @@ struct Transfer {
   LAMINA_DEVICE void move(Index first, int count, int thread) const {
     constexpr int size = sizeof(Pack<T, N>);
     constexpr int apart = block_threads * size;
+    LAMINA_DEVICE_LOOP
     for (int at = thread * size; at < count; at += 2 * apart) {
       const bool both = at + apart < count;
       Pack<T, N> one{};

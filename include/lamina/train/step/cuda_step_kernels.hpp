@@ -57,7 +57,7 @@ struct CheckStep {
   static constexpr int width = widest_access / sizeof(T);
   static constexpr int loads = 4;
   static constexpr int block_elements = threads * loads * width;
-  static constexpr int most_blocks = 256;
+  static constexpr int most_blocks = 128;
 
   struct Shared {
     StepStatus status;
