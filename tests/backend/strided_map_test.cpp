@@ -72,6 +72,7 @@ TEMPLATE_TEST_CASE("A map reads and writes arrays of any strides", "", float, do
     }
     for (int trial = 0; trial < 3; ++trial) {
       check_layouts<TestType>(dice, loop_of({3, 83, 101}), threads, scratch);
+      check_layouts<TestType>(dice, loop_of({5, 103, 32}), threads, scratch);
     }
     REQUIRE(scratch.margins_intact());
   }
@@ -208,6 +209,51 @@ TEMPLATE_TEST_CASE("A long formula gives the results of its steps taken one by o
       same = same && identical(out(i), values[f.steps.size() - 1]);
     }
     REQUIRE(same);
+  }
+}
+
+// A GPU gives each thread several elements only if there are many.
+TEMPLATE_TEST_CASE("A step's result does not depend on the length of the array", "", float,
+                   double) {
+  using T = TestType;
+  Dice dice{5};
+  Buffer<T> a = dice.buffer<T>(7, -3, 3);
+  Buffer<T> b = dice.buffer<T>(7, -3, 3);
+  Buffer<T> long_a(16387);
+  Buffer<T> long_b(long_a.size());
+  for (Index i = 0; i < long_a.size(); ++i) {
+    long_a[i] = a.at(i % 7);
+    long_b[i] = b.at(i % 7);
+  }
+  for (auto code = static_cast<int>(Op::cast); code <= static_cast<int>(Op::where); ++code) {
+    CAPTURE(code);
+    const auto op = static_cast<Op>(code);
+    Formula f;
+    if (op == Op::where) {
+      f = random_formula(dice, max_formula_steps);
+    } else {
+      const auto x = f.load(0);
+      f.real(Op::cast, f.add(op, type_of(op), x, f.load(1)));
+    }
+    const Buffer<T> few = evaluate<T, T>(f, a, b);
+    const Buffer<T> many = evaluate<T, T>(f, long_a, long_b);
+    bool same = true;
+    for (Index i = 0; i < many.size(); ++i) same = same && identical(many(i), few(i % 7));
+    REQUIRE(same);
+  }
+}
+
+TEST_CASE("Positions may be too far apart for 32 bits") {
+  const LoopNest loop = loop_of({3, 5, 7});
+  Formula f;
+  f.load(0, Type::i64);
+  const ElementProgram program{f.steps};
+  const std::array inputs{StridedArray{nullptr, DType::i64, 1, {Index{1} << 33, -(1 << 30), 1}}};
+  Buffer<std::int64_t> out(count_positions(loop));
+  Scratch scratch = scratch_for<float>(1);
+  Kernels<float>::map(scratch.queue(), {&program, loop, inputs}, Arrangement{loop}.of(out));
+  for (Index i = 0; i < out.size(); ++i) {
+    REQUIRE(out.at(i) == 1 + offset_at(loop, i, inputs[0].strides));
   }
 }
 

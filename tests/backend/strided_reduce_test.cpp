@@ -70,10 +70,11 @@ void check_reduction(Dice& dice, const AxisSlices& slices, Scratch& scratch) {
 }
 
 TEMPLATE_TEST_CASE("Reductions of an expression match plain loops", "", float, double) {
-  const std::vector<AxisSlices> cases{{0, 3, 2},    {2, 0, 3},    {2, 3, 0},    {1, 1, 1},
-                                      {301, 3, 1},  {9, 37, 1},   {5, 784, 1},  {2, 2051, 1},
-                                      {40, 4, 3},   {3, 70, 32},  {2, 33, 75},  {2, 35, 530},
-                                      {1, 2, 1100}, {1, 4200, 3}, {1, 33000, 1}};
+  const std::vector<AxisSlices> cases{{0, 3, 2},    {2, 0, 3},     {2, 3, 0},     {1, 1, 1},
+                                      {301, 3, 1},  {9, 37, 1},    {5, 784, 1},   {2, 2051, 1},
+                                      {40, 4, 3},   {3, 70, 32},   {2, 33, 75},   {2, 35, 530},
+                                      {1, 2, 1100}, {1, 4200, 3},  {1, 33000, 1}, {3, 172, 32},
+                                      {21, 784, 1}, {1, 1400, 12}, {1030, 4, 4}};
   for (const int threads : thread_counts) {
     Dice dice{threads};
     Scratch scratch = scratch_for<TestType>(threads);

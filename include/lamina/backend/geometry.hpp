@@ -212,7 +212,7 @@ class Divisor<dynamic> {
  private:
   Index value_;
   std::uint64_t factor_ = 0;
-  unsigned shift_ = 0;
+  std::uint64_t shift_ = 0;
 };
 
 }  // namespace lamina::inline LAMINA_ISA::detail

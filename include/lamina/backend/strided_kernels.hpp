@@ -5,5 +5,5 @@
 #include "lamina/backend/element_program.hpp"
 
 #if defined(LAMINA_WITH_CUDA)
-#include "lamina/backend/cuda/strided_kernels.hpp"
+#include "lamina/backend/cuda/strided/kernels.hpp"
 #endif

@@ -9,39 +9,46 @@
 namespace lamina::inline LAMINA_ISA::detail {
 namespace cuda {
 
-// Draws a mask with a bit for each element. Each thread handles eight elements, which fill one
-// byte.
+// Each thread multiplies eight elements by the bits of one byte of the mask, and by its scale. It
+// first draws and saves that byte if the source has a `pass`.
 template <concepts::Scalar T>
-struct DrawBits {
+struct DropElements {
   Mask<T> mask;
   RandomSource source;
+  Divisor<dynamic> bytes;
+  const T* in;
+  T* out;
+  bool aligned;
 
   LAMINA_DEVICE void operator()(Index i) const {
-    const Index bytes = packed_mask_bytes(mask.size);
+    const Index sample = bytes.quotient(i);
+    const Index byte = i - sample * bytes.value();
+    const Index first = sample * mask.size + 8 * byte;
+    const Index left = mask.size - 8 * byte;
+    const int count = left < 8 ? static_cast<int>(left) : 8;
+    const bool wide = aligned && count == 8;
+    const PackOperand<const T, 8> x{in + first, count, wide};
+    PackOperand<T, 8> y{out + first, count, wide};
+    if (source.pass != nullptr) mask.kept[i] = draw(sample, byte);
+    const unsigned kept = mask.kept[i];
+    LAMINA_DEVICE_UNROLL
+    for (unsigned bit = 0; bit < 8; ++bit) {
+      y.values.at[bit] = x.values.at[bit] * ((kept >> bit & 1U) != 0 ? mask.scale : T(0));
+    }
+  }
+
+  LAMINA_DEVICE std::uint8_t draw(Index sample, Index byte) const {
     const RandomStream stream = source.stream();
     unsigned kept = 0;
+    LAMINA_DEVICE_UNROLL
     for (unsigned half = 0; half < 2; ++half) {
-      const RandomBlock bits = stream.block(i % bytes * 2 + half, source.first_sample + i / bytes);
+      const RandomBlock bits = stream.block(2 * byte + half, source.first_sample + sample);
+      LAMINA_DEVICE_UNROLL
       for (unsigned word = 0; word < 4; ++word) {
         if (bits[word] >= mask.threshold) kept |= 1U << (4 * half + word);
       }
     }
-    mask.kept[i] = static_cast<std::uint8_t>(kept);
-  }
-};
-
-// Multiplies one element by its bit of the mask and by the mask's scale.
-template <concepts::Scalar T>
-struct ApplyBits {
-  Mask<T> mask;
-  const T* in;
-  T* out;
-
-  LAMINA_DEVICE void operator()(Index i) const {
-    const Index element = i % mask.size;
-    const unsigned byte = mask.kept[i / mask.size * packed_mask_bytes(mask.size) + element / 8];
-    const bool kept = ((byte >> static_cast<unsigned>(element % 8)) & 1U) != 0;
-    out[i] = in[i] * (kept ? mask.scale : T(0));
+    return static_cast<std::uint8_t>(kept);
   }
 };
 
@@ -49,15 +56,18 @@ struct ApplyBits {
 
 template <concepts::Scalar T>
 struct Masking<Cuda, T> {
-  static void drop(Queue<Cuda> queue, const Mask<T>& mask, const RandomSource& source, const T* in,
-                   T* out) {
-    cuda::for_each_index(mask.batch * packed_mask_bytes(mask.size),
-                         cuda::DrawBits<T>{mask, source});
-    drop_again(queue, mask, in, out);
+  static void drop(Queue<Cuda> /*queue*/, const Mask<T>& mask, const RandomSource& source,
+                   const T* in, T* out) {
+    if (mask.size == 0) return;
+    const Divisor<dynamic> bytes{packed_mask_bytes(mask.size)};
+    const bool aligned =
+        cuda::are_aligned(in, out) && to_size(mask.size) * sizeof(T) % cuda::widest_access == 0;
+    cuda::for_each_index(mask.batch * bytes.value(),
+                         cuda::DropElements<T>{mask, source, bytes, in, out, aligned});
   }
 
-  static void drop_again(Queue<Cuda> /*queue*/, const Mask<T>& mask, const T* in, T* out) {
-    cuda::for_each_index(mask.batch * mask.size, cuda::ApplyBits<T>{mask, in, out});
+  static void drop_again(Queue<Cuda> queue, const Mask<T>& mask, const T* in, T* out) {
+    drop(queue, mask, RandomSource{}, in, out);
   }
 };
 

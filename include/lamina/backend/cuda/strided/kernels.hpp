@@ -1,8 +1,10 @@
 // Implements the functions of traced code on the GPU. strided.hpp describes them. None allocates
-// memory or waits for the GPU, so a CUDA graph can capture them all, and none uses atomics.
+// memory or waits for the GPU, so a CUDA graph can capture them all, and every result repeats
+// exactly.
 #pragma once
 
 #include <algorithm>
+#include <bit>
 #include <concepts>
 #include <cstddef>
 #include <cstdint>
@@ -10,7 +12,7 @@
 #include <utility>
 
 #include "lamina/backend/cuda/matrix_kernels.hpp"
-#include "lamina/backend/cuda/strided_formulas.hpp"
+#include "lamina/backend/cuda/strided/expressions.hpp"
 
 namespace lamina::inline LAMINA_ISA::detail {
 namespace cuda {
@@ -24,6 +26,7 @@ struct CumulativeSums {
   AxisSlices slices;
   const V* in;
   V* out;
+  Divisor<dynamic> inner{maximum(slices.inner, Index{1})};
 
   LAMINA_DEVICE void operator()(Index slice) const { write(slice, {0, slices.length}, 0); }
 
@@ -40,7 +43,7 @@ struct CumulativeSums {
   }
 
   LAMINA_DEVICE Index offset(Index slice, Index i) const {
-    return (slice / slices.inner * slices.length + i) * slices.inner + slice % slices.inner;
+    return slice + (inner.quotient(slice) * (slices.length - 1) + i) * slices.inner;
   }
 
   LAMINA_DEVICE void write(Index slice, Range range, Total total) const {
@@ -64,58 +67,74 @@ struct CumulativeSums {
 // Gathers with one thread for each element, or scatters. In a scatter, each element of the table
 // belongs to one thread, which adds its terms in order. That thread visits every position along the
 // axes that can lead to the same element, and takes the indices that have its own remainder when
-// they are divided by `classes`.
+// they are divided by `classes`, which is a power of two.
 template <concepts::Element V>
 struct IndexedCopy {
-  IndexedOperands operands;
-  Index index_stride;
-  // Each axis has its extent in one of these two, and an extent of 1 in the other.
-  LoopNest parallel;
-  LoopNest serial;
-  // This is zero for a gather.
-  Index classes = 0;
+  // These number the arrays of the loops.
+  enum : std::uint8_t { of_table, of_indices, of_listed };
 
-  IndexedCopy(const IndexedOperands& given, bool adds)
-      : operands(given),
-        index_stride(std::exchange(operands.table.strides[to_size(given.axis)], 0)),
-        parallel(given.loop),
-        serial(given.loop) {
-    for (std::size_t axis = 0; axis < to_size(given.loop.rank); ++axis) {
-      (adds && operands.table.strides[axis] == 0 ? parallel : serial).extents[axis] = 1;
-    }
-    constexpr Index enough_threads = Index{1} << 16;
-    const Index most = (std::min)(given.length, count_positions(serial));
-    if (adds) classes = (std::min)(most, divide_up(enough_threads, count_positions(parallel)));
-  }
+  V* table;
+  const std::int64_t* indices;
+  V* listed;
+  Index length;
+  Index index_stride;
+  // This is zero for a gather.
+  Index classes;
+  Divisor<dynamic> positions;
+  Index visits;
+  // Each axis has its extent in one of these two, and an extent of 1 in the other.
+  DeviceLoop<3> parallel;
+  DeviceLoop<3> serial;
 
   LAMINA_DEVICE void operator()(Index thread) const {
-    const Index positions = count_positions(parallel);
-    const LoopPosition mine{parallel, thread % positions};
-    auto* table = static_cast<V*>(operands.table.data) + mine.offset_in(operands.table);
-    const auto* indices =
-        static_cast<const std::int64_t*>(operands.indices.data) + mine.offset_in(operands.indices);
-    auto* listed = static_cast<V*>(operands.listed.data) + mine.offset_in(operands.listed);
+    const Index own_class = positions.quotient(thread);
+    const Coordinates mine = parallel.locate(thread - own_class * positions.value());
+    V* const row = table + parallel.offset_in(of_table, mine);
+    const std::int64_t* const own_indices = indices + parallel.offset_in(of_indices, mine);
+    V* const own_listed = listed + parallel.offset_in(of_listed, mine);
     if (classes == 0) {
-      *listed = is_valid(*indices) ? table[*indices * index_stride] : V{0};
+      *own_listed = is_valid(*own_indices) ? row[*own_indices * index_stride] : V{0};
       return;
     }
-    const Index count = count_positions(serial);
-    for (Index i = 0; i < count; ++i) {
-      const std::int64_t index = indices[offset_at(serial, i, operands.indices.strides)];
-      if (!is_valid(index) || index % classes != thread / positions) continue;
-      add_wrapping(table[index * index_stride],
-                   listed[offset_at(serial, i, operands.listed.strides)]);
+    for (Index i = 0; i < visits; ++i) {
+      const Coordinates at = serial.locate(i);
+      const std::int64_t index = own_indices[serial.offset_in(of_indices, at)];
+      if (!is_valid(index) || (index & (classes - 1)) != own_class) continue;
+      add_wrapping(row[index * index_stride], own_listed[serial.offset_in(of_listed, at)]);
     }
   }
 
-  LAMINA_DEVICE bool is_valid(std::int64_t index) const {
-    return index >= 0 && index < operands.length;
-  }
+  LAMINA_DEVICE bool is_valid(std::int64_t index) const { return index >= 0 && index < length; }
 
-  static void launch(const IndexedOperands& given, bool adds) {
-    if (count_positions(given.loop) == 0) return;
-    const IndexedCopy kernel{given, adds};
-    for_each_index(count_positions(kernel.parallel) * (adds ? kernel.classes : 1), kernel);
+  static void launch(IndexedOperands op, bool adds) {
+    if (count_positions(op.loop) == 0 || (adds && op.length == 0)) return;
+    const Index index_stride = std::exchange(op.table.strides[to_size(op.axis)], 0);
+    LoopNest parallel = op.loop;
+    LoopNest serial = op.loop;
+    for (std::size_t axis = 0; axis < to_size(op.loop.rank); ++axis) {
+      (adds && op.table.strides[axis] == 0 ? parallel : serial).extents[axis] = 1;
+    }
+    constexpr Index enough_threads = Index{1} << 16;
+    const Index positions = count_positions(parallel);
+    const Index visits = count_positions(serial);
+    const Index useful = (std::min)({op.length, visits, divide_up(enough_threads, positions)});
+    const Index classes = adds ? static_cast<Index>(std::bit_ceil(to_size(useful))) : 0;
+    IndexedCopy kernel{static_cast<V*>(op.table.data) + op.table.offset,
+                       static_cast<const std::int64_t*>(op.indices.data) + op.indices.offset,
+                       static_cast<V*>(op.listed.data) + op.listed.offset,
+                       op.length,
+                       index_stride,
+                       classes,
+                       Divisor<dynamic>{positions},
+                       visits,
+                       DeviceLoop<3>{parallel},
+                       DeviceLoop<3>{serial}};
+    kernel.parallel.set_strides(of_table, op.table.strides);
+    kernel.parallel.set_strides(of_indices, op.indices.strides);
+    kernel.parallel.set_strides(of_listed, op.listed.strides);
+    kernel.serial.set_strides(of_indices, op.indices.strides);
+    kernel.serial.set_strides(of_listed, op.listed.strides);
+    for_each_index(positions * (adds ? classes : 1), kernel);
   }
 };
 
@@ -132,20 +151,39 @@ void copy_by_index(const IndexedOperands& operands, bool adds) {
 // that cuBLAS cannot do, or would need many tiny calls for.
 template <concepts::Scalar T>
 struct DirectGemms {
-  StackedGemm<T> p;
+  explicit DirectGemms(const StackedGemm<T>& p)
+      : a(p.a),
+        b(p.b),
+        c(p.c),
+        accumulate(p.accumulate),
+        rows(p.c.rows),
+        columns(p.c.columns),
+        stack(p.stack) {
+    stack.set_strides(0, p.a_strides);
+    stack.set_strides(1, p.b_strides);
+    stack.set_strides(2, p.c_strides);
+  }
+
+  Matrix<const T> a;
+  Matrix<const T> b;
+  Matrix<T> c;
+  bool accumulate;
+  Divisor<dynamic> rows;
+  Divisor<dynamic> columns;
+  DeviceLoop<3> stack;
 
   LAMINA_DEVICE void operator()(Index i) const {
-    const Index column = i % p.c.columns;
-    const Index row = i / p.c.columns % p.c.rows;
-    const Index position = i / p.c.columns / p.c.rows;
-    const Index a = offset_at(p.stack, position, p.a_strides) + row * p.a.row_stride;
-    const Index b = offset_at(p.stack, position, p.b_strides) + column * p.b.column_stride;
+    const Index column = columns.remainder(i);
+    const Index row = rows.remainder(columns.quotient(i));
+    const Coordinates at = stack.locate(rows.quotient(columns.quotient(i)));
+    const Index of_a = stack.offset_in(0, at) + row * a.row_stride;
+    const Index of_b = stack.offset_in(1, at) + column * b.column_stride;
     T sum = 0;
-    for (Index k = 0; k < p.a.columns; ++k) {
-      sum += p.a.data[a + k * p.a.column_stride] * p.b.data[b + k * p.b.row_stride];
+    for (Index k = 0; k < a.columns; ++k) {
+      sum += a.data[of_a + k * a.column_stride] * b.data[of_b + k * b.row_stride];
     }
-    T& result = p.c.data[offset_at(p.stack, position, p.c_strides) + row * p.c.row_stride + column];
-    result = p.accumulate ? result + sum : sum;
+    T& result = c.data[stack.offset_in(2, at) + row * c.row_stride + column];
+    result = accumulate ? result + sum : sum;
   }
 };
 
@@ -203,15 +241,17 @@ struct DrawNumbers {
   RandomLaw law;
   RandomSource source;
   Index size;
+  Divisor<dynamic> row_blocks;
   T* out;
 
   LAMINA_DEVICE void operator()(Index i) const {
-    const Index row = i / divide_up(size, 4);
-    const Index block = i % divide_up(size, 4);
+    const Index row = row_blocks.quotient(i);
+    const Index block = row_blocks.remainder(i);
     const RandomBlock bits = source.stream().block(block, source.first_sample + row);
+    LAMINA_DEVICE_LOOP
     for (Index n = 0; n < 4 && 4 * block + n < size; n += 2) {
-      T u = uniform_number<T>(bits[to_size(n)]);
-      T v = uniform_number<T>(bits[to_size(n + 1)]);
+      T u = uniform_number<T>(n == 0 ? bits[0] : bits[2]);
+      T v = uniform_number<T>(n == 0 ? bits[1] : bits[3]);
       if (law == RandomLaw::normal) make_normal(u, v);
       out[row * size + 4 * block + n] = u;
       if (4 * block + n + 1 < size) out[row * size + 4 * block + n + 1] = v;
@@ -226,17 +266,15 @@ struct StridedKernels<Cuda, T> {
   static std::size_t workspace(Queue<Cuda> queue) { return queue.workspace.used(); }
 
   static void map(Queue<Cuda> /*queue*/, const Expression& expression, const StridedArray& out) {
-    cuda::for_each_index(count_positions(expression.loop),
-                         cuda::MapExpression<T>{cuda::DeviceExpression<T>{expression}, out});
+    cuda::MapExpression<T>::launch(expression, out);
   }
 
   static void reduce(Queue<Cuda> /*queue*/, const Expression& expression, ReductionOp op,
                      const AxisSlices& slices, void* out) {
-    const cuda::DeviceExpression<T> copy{expression};
     if (is_held_as_real(expression.program->type)) {
-      cuda::reduce_slices(slices, cuda::ReduceExpression<T, double>{copy, op, out});
+      cuda::ReduceExpression<T, double>::launch(expression, op, slices, out);
     } else {
-      cuda::reduce_slices(slices, cuda::ReduceExpression<T, std::int64_t>{copy, op, out});
+      cuda::ReduceExpression<T, std::int64_t>::launch(expression, op, slices, out);
     }
   }
 
@@ -265,8 +303,10 @@ struct StridedKernels<Cuda, T> {
 
   static void draw(Queue<Cuda> /*queue*/, RandomLaw law, const RandomSource& source, Index samples,
                    Index size, T* out) {
-    cuda::for_each_index(samples * divide_up(size, 4),
-                         cuda::DrawNumbers<T>{law, source, size, out});
+    if (size == 0) return;
+    const Divisor<dynamic> row_blocks{divide_up(size, 4)};
+    cuda::for_each_index(samples * row_blocks.value(),
+                         cuda::DrawNumbers<T>{law, source, size, row_blocks, out});
   }
 };
 
