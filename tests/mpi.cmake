@@ -52,21 +52,20 @@ if(TARGET lamina_emulator AND LAMINA_EXTRA_TESTS)
                       "${CMAKE_CURRENT_SOURCE_DIR}/mpi/coupled_loss_test.cpp"
                       "${CMAKE_CURRENT_SOURCE_DIR}/mpi/function_loss_test.cpp")
   add_precompiled_suite(lamina_emulated_mpi_tests typed_mpi)
-  target_sources(lamina_emulated_mpi_tests PRIVATE support/cuda/mpi/aware.cpp)
+  target_sources(lamina_emulated_mpi_tests PRIVATE support/cuda/mpi/host_only.cpp)
   target_link_libraries(lamina_emulated_mpi_tests PRIVATE lamina::mpi lamina_emulator)
   add_mpi_test(emulated_staging 3 vader lamina_emulated_mpi_tests "[any]")
-  add_mpi_test(emulated_cuda_aware 2 vader lamina_emulated_mpi_tests "[any]")
-  set_property(TEST mpi/emulated_cuda_aware APPEND PROPERTY ENVIRONMENT LAMINA_EMULATE_CUDA_AWARE=1)
 endif()
 
 # Each of these runs goes wrong on one rank, and must not leave the other ranks waiting.
 lamina_add_precompiled_program(mpi_mishap MPI mpi/programs/mishap.cpp)
-foreach(mishap uncaught caught_outside caught_inside cannot_write killed exits server_killed worker_leaves)
+foreach(mishap uncaught caught_outside caught_inside cannot_write killed exits server_killed worker_leaves
+               stalls worker_stalls)
   lamina_add_script_test(mpi/${mishap} mpi/run_mishap.cmake "MISHAP=${mishap}"
     "LAUNCHER=${MPIEXEC_EXECUTABLE}" "PROGRAM=$<TARGET_FILE:mpi_mishap>")
   limit_mpi_test(mpi/${mishap} vader)
 endforeach()
-foreach(run adopts threads)
+foreach(run adopts threads patient wrong_thread)
   add_mpi_test(${run} 3 vader mpi_mishap ${run})
 endforeach()
 add_mpi_test(threads_of_one_rank 1 vader mpi_mishap threads)

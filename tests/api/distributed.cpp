@@ -1,4 +1,5 @@
 // The public names of distributed/.
+#include <chrono>
 #include <concepts>
 #include <filesystem>
 #include <lamina/lamina.hpp>
@@ -61,6 +62,10 @@ static_assert(!MpiParameterServerOptions{}.staleness);
 void together(Network& model, MPI_Comm ranks, const SweepGrid& grid) {
   const MpiWorld world;
   const MpiWorld some{ranks};
+  const MpiWorldOptions waiting{.timeout = std::chrono::minutes{5}};
+  is<std::chrono::duration<double>>(waiting.timeout);
+  is<MpiWorld>(MpiWorld{waiting});
+  is<MpiWorld>(MpiWorld{ranks, waiting});
   is<int>(world.rank());
   is<int>(world.size());
   world.barrier();

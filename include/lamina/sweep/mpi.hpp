@@ -185,6 +185,7 @@ std::vector<SweepRow> sweep(const MpiWorld& world, const SweepGrid& grid,
                             const SweepOptions& options = {}) {
   if (world.size() == 1) return lamina::sweep(grid, file, experiment, options);
   detail::mpi::Channel& channel = detail::mpi::channel_of(world);
+  const detail::mpi::Channel::Untimed untimed{channel};
   detail::mpi::MpiSweep<F>::require_same_grid(channel, grid);
   return detail::mpi::MpiSweep<F>{channel, grid, experiment}.run(file, options);
 }

@@ -1,4 +1,5 @@
 // Whole jobs: the ways that one can go wrong, and the ways that a world can start.
+#include <chrono>
 #include <csignal>
 #include <cstdlib>
 #include <ctime>
@@ -6,6 +7,7 @@
 #include <lamina/lamina.hpp>
 #include <stdexcept>
 #include <string_view>
+#include <thread>
 
 using namespace lamina;
 
@@ -16,6 +18,25 @@ using Net = Model<Linear<2>, Shape<3>>;
 void announce(std::string_view message) {
   std::cout << "mishap at " << std::time(nullptr) << ", expect <" << message << ">\n" << std::flush;
 }
+
+void stall() {
+  announce("more than the timeout of 1.5 s");
+  std::this_thread::sleep_for(std::chrono::minutes{1});
+}
+
+// These samples stall the worker of rank 2, while the server waits for its gradient.
+struct StallingData {
+  using Input = Shape<3>;
+  using Target = Shape<2>;
+  int rank;
+
+  static Index size() { return 8; }
+  void read(const auto& sample) const {
+    if (rank == 2) stall();
+    fill(sample.input, 0);
+    fill(sample.target, 0.5);
+  }
+};
 
 struct Saboteur {
   std::string_view mishap;
@@ -32,6 +53,7 @@ struct Saboteur {
       announce("");
       std::raise(SIGKILL);
     }
+    if (mishap == "stalls") stall();
     if (mishap == "exits") {
       announce("");
       std::exit(0);
@@ -64,6 +86,15 @@ int reporting(const auto& work) {
   return 0;  // the job must fail even so
 }
 
+bool throws(std::string_view message, const auto& work) {
+  try {
+    work();
+  } catch (const Error& error) {
+    return std::string_view{error.what()}.find(message) != std::string_view::npos;
+  }
+  return false;
+}
+
 // Ranks 0 and 1 train together, and rank 2 alone.
 bool adopts() {
   MPI_Init(nullptr, nullptr);
@@ -92,15 +123,43 @@ bool threads() {
          detail::mpi::count_of(detail::allowed_cores()) >= expected;
 }
 
+// The timeout does not limit a barrier, and must be positive.
+bool patient() {
+  const MpiWorld world{{.timeout = std::chrono::milliseconds{100}}};
+  if (world.rank() == 0) std::this_thread::sleep_for(std::chrono::seconds{1});
+  world.barrier();
+  return throws("positive timeout", [] { const MpiWorld other{{.timeout = {}}}; });
+}
+
+bool wrong_thread() {
+  const MpiWorld world;
+  bool refused = false;
+  std::thread{[&] {
+    refused = throws("the thread that initialised MPI", [] { const MpiWorld other; });
+  }}.join();
+  return refused;
+}
+
+void serve_a_stalling_worker(const MpiWorld& world) {
+  Net model;
+  Trainer trainer{model, CrossEntropyLoss{}, SGD{}, MpiParameterServer{world}};
+  trainer.fit(StallingData{world.rank()}, {.batch_size = 2});
+}
+
 }  // namespace
 
 int main(int /*argc*/, char** argv) {
   const std::string_view mishap = argv[1];
   if (mishap == "adopts") return adopts() ? 0 : 1;
   if (mishap == "threads") return threads() ? 0 : 1;
+  if (mishap == "patient") return patient() ? 0 : 1;
+  if (mishap == "wrong_thread") return wrong_thread() ? 0 : 1;
   if (mishap == "caught_outside")
     return reporting([&] { train<MpiAverage>(MpiWorld{}, mishap, 1); });
-  const MpiWorld world;
+  MpiWorldOptions options;
+  if (mishap.ends_with("stalls")) options.timeout = std::chrono::milliseconds{1500};
+  const MpiWorld world{options};
+  if (mishap == "worker_stalls") serve_a_stalling_worker(world);
   if (mishap == "caught_inside") return reporting([&] { train<MpiAverage>(world, mishap, 2); });
   if (mishap == "worker_leaves")
     return reporting([&] { train<MpiParameterServer>(world, mishap, 1); });

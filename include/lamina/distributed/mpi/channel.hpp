@@ -2,7 +2,8 @@
 // has gone.
 //
 // If a rank is killed, or exits without finalising MPI, the launcher ends the job, and an error
-// inside MPI ends it too. The remaining case is a rank that just returns early. To detect it, the
+// inside MPI ends it too. MPI does not notice a host that stops answering, so a wait that exceeds a
+// timeout aborts the job. The remaining case is a rank that just returns early. To detect it, the
 // ranks form a ring and count their collectives. When a channel is destroyed, it tells the next
 // rank how many it completed. Waits poll for that message, and a rank that finds itself waiting in
 // a later collective aborts the job.
@@ -12,11 +13,14 @@
 #include <chrono>
 #include <cstddef>
 #include <cstdint>
+#include <cstdlib>
 #include <exception>
 #include <optional>
 #include <span>
 #include <string>
+#include <string_view>
 #include <thread>
+#include <utility>
 
 #include "lamina/core/shape.hpp"
 #include "lamina/distributed/mpi/session.hpp"
@@ -42,13 +46,29 @@ inline std::string message_of(const std::exception_ptr& error) {
   }
 }
 
+using Seconds = std::chrono::duration<double>;
+
 // Wraps private duplicates of a communicator, so Lamina's messages never mix with the user's.
 class Channel {
  public:
   // MPI's counts are ints, so longer data is sent in chunks of this size.
   static constexpr std::size_t max_message_bytes = std::size_t{1} << 30U;
 
-  explicit Channel(MPI_Comm ranks) {
+  // Turns the timeout off while it exists, for a wait on the user's own work, which has no bound.
+  class Untimed {
+   public:
+    explicit Untimed(Channel& channel)
+        : channel_(channel), timeout_(std::exchange(channel.timeout_, (Seconds::max)())) {}
+    Untimed(const Untimed&) = delete;
+    Untimed& operator=(const Untimed&) = delete;
+    ~Untimed() { channel_.timeout_ = timeout_; }
+
+   private:
+    Channel& channel_;
+    Seconds timeout_;
+  };
+
+  Channel(MPI_Comm ranks, Seconds timeout) : timeout_(timeout) {
     for (MPI_Comm* copy : {&main_, &side_}) {
       MPI_Comm_dup(ranks, copy);
       MPI_Comm_set_errhandler(*copy, MPI_ERRORS_ARE_FATAL);
@@ -80,6 +100,34 @@ class Channel {
   void begin_collective() { ++begun_; }
   void end_collective() { ++ended_; }
 
+  // Calls test(&done) until it sets `done`. Meanwhile it keeps MPI's messages moving, and aborts
+  // the job if the previous rank has left or the timeout has passed.
+  void poll_until(const std::invocable<int*> auto& test) {
+    Seconds waited{0};
+    auto last_check = std::chrono::steady_clock::now();
+    int done = 0;
+    for (unsigned tries = 1; test(&done), done == 0; ++tries) {
+      if (tries % 256 != 0) continue;
+      abort_if_previous_left();
+      // A long gap means that this process was suspended, and most likely the whole job with it.
+      const auto now = std::chrono::steady_clock::now();
+      waited += (std::min)(Seconds{now - std::exchange(last_check, now)}, Seconds{1});
+      if (waited > timeout_) {
+        abort_job(text("rank ", rank_, " waited for the other ranks for more than the timeout of ",
+                       timeout_.count(), " s. A host may be down, or cut off from the network"));
+      }
+      std::this_thread::yield();
+    }
+  }
+
+  // Prints the reason, and ends all the ranks with a failure status.
+  [[noreturn]] static void abort_job(std::string_view reason) {
+    std::cerr << text("Lamina: ", reason, '\n');
+    flush_output();
+    MPI_Abort(MPI_COMM_WORLD, EXIT_FAILURE);
+    std::abort();
+  }
+
   void wait(MPI_Request& request) {
     poll_until([&](int* done) { MPI_Test(&request, done, MPI_STATUS_IGNORE); });
   }
@@ -94,6 +142,7 @@ class Channel {
   }
 
   void barrier() {
+    const Untimed untimed{*this};
     collective([&](MPI_Request* request) { MPI_Ibarrier(main_, request); });
   }
 
@@ -171,15 +220,6 @@ class Channel {
     }
   }
 
-  // Calls test(&done) until it sets `done`, and meanwhile checks that the previous rank has not
-  // left.
-  void poll_until(const std::invocable<int*> auto& test) {
-    int done = 0;
-    for (unsigned tries = 1; test(&done), done == 0; ++tries) {
-      if (tries % 256 == 0) abort_if_previous_left();
-    }
-  }
-
   int previous() const { return (rank_ + size_ - 1) % size_; }
 
   void receive_leave_message() {
@@ -196,10 +236,7 @@ class Channel {
     if (!ended_by_previous_ || *ended_by_previous_ >= begun_) return;
     // The pause gives the rank that left time to print its own error.
     std::this_thread::sleep_for(std::chrono::seconds{1});
-    std::cerr << text("Lamina: rank ", previous(), " left while rank ", rank_,
-                      " was waiting for it\n");
-    flush_output();
-    MPI_Abort(main_, EXIT_FAILURE);
+    abort_job(text("rank ", previous(), " left while rank ", rank_, " was waiting for it"));
   }
 
   // Sends the next rank the number of completed collectives, and returns whether the communicators
@@ -226,6 +263,7 @@ class Channel {
     return true;
   }
 
+  Seconds timeout_;
   MPI_Comm main_ = MPI_COMM_NULL;
   MPI_Comm side_ = MPI_COMM_NULL;
   int rank_ = 0;

@@ -9,9 +9,11 @@
 #include <cstdlib>
 #include <initializer_list>
 #include <numeric>
+#include <string>
 
 #include "lamina/backend/backend.hpp"
 #include "lamina/core/platform/affinity.hpp"
+#include "lamina/core/platform/parent_process.hpp"
 #include "lamina/core/threads.hpp"
 #include "lamina/distributed/mpi/session.hpp"
 
@@ -29,6 +31,8 @@ inline int fair_share(const Cores& mine, const Cores& ranks_per_core) {
   return static_cast<int>(share + 1e-6);
 }
 
+inline bool is_set(const char* variable) { return std::getenv(variable) != nullptr; }
+
 // Returns the value of the first of these environment variables that is set, or else `otherwise`.
 inline int int_from_environment(std::initializer_list<const char*> names, int otherwise) {
   for (const char* name : names) {
@@ -38,19 +42,38 @@ inline int int_from_environment(std::initializer_list<const char*> names, int ot
   return otherwise;
 }
 
+// Returns whether this rank can see that the user told Open MPI or OpenMP where it should run.
+inline bool sees_chosen_binding() {
+  const auto variables = {"OMPI_MCA_hwloc_base_binding_policy",
+                          "OMPI_MCA_hwloc_base_cpu_list",
+                          "OMPI_MCA_hwloc_base_cpu_set",
+                          "OMPI_MCA_rmaps_base_mapping_policy",
+                          "OMPI_MCA_rmaps_rank_file_path",
+                          "OMPI_MCA_orte_rankfile",
+                          "PRTE_MCA_hwloc_default_binding_policy",
+                          "PRTE_MCA_hwloc_default_cpu_list",
+                          "PRTE_MCA_rmaps_default_mapping_policy",
+                          "OMP_PLACES",
+                          "OMP_PROC_BIND"};
+  if (std::any_of(variables.begin(), variables.end(), is_set)) return true;
+  // Open MPI 5 does not pass its options on to the ranks, so they are read from `mpirun` itself.
+  const auto options = {"-bind-to",  "-map-by",    "-cpu-list",      "-cpu-set",
+                        "-rankfile", "-cpus-per-", "binding_policy", "mapping_policy"};
+  for (const std::string& argument : arguments_of_parent()) {
+    for (const char* option : options) {
+      if (argument.find(option) != std::string::npos) return true;
+    }
+  }
+  return false;
+}
+
 // Returns whether Open MPI has bound this rank to cores without being asked to. By default it binds
-// each rank of a small job to a single core, which would leave the host's other cores idle.
-inline bool bound_by_default() {
-  const auto set = [](const char* name) { return std::getenv(name) != nullptr; };
-  const auto choices = {"OMPI_MCA_hwloc_base_binding_policy",
-                        "OMPI_MCA_hwloc_base_cpu_list",
-                        "OMPI_MCA_hwloc_base_cpu_set",
-                        "OMPI_MCA_rmaps_base_mapping_policy",
-                        "OMPI_MCA_rmaps_rank_file_path",
-                        "OMPI_MCA_orte_rankfile",
-                        "OMP_PLACES",
-                        "OMP_PROC_BIND"};
-  return set("OMPI_MCA_orte_bound_at_launch") && std::none_of(choices.begin(), choices.end(), set);
+// each rank of a small job to a single core, which would leave the host's other cores idle. Every
+// rank of `ranks` must call this, because only those on the host of `mpirun` can see its options.
+inline bool bound_by_default(MPI_Comm ranks) {
+  int chosen = sees_chosen_binding() ? 1 : 0;
+  MPI_Allreduce(MPI_IN_PLACE, &chosen, 1, MPI_INT, MPI_MAX, ranks);
+  return chosen == 0 && (is_set("OMPI_MCA_orte_bound_at_launch") || is_set("PRTE_LAUNCHED"));
 }
 
 // Sets this rank's thread count, unless the user has chosen one, and selects its GPU. It also
@@ -74,7 +97,7 @@ inline void share_host(MPI_Comm ranks) {
   const int even_share = count_of(launcher_cores) / host_size;
   const int chosen = lamina_process::chosen_threads;
   const int wanted = chosen > 0 ? chosen : threads_in_environment();
-  if (bound_by_default() && count_of(allowed_cores()) < (wanted > 0 ? wanted : even_share)) {
+  if (bound_by_default(ranks) && count_of(allowed_cores()) < (wanted > 0 ? wanted : even_share)) {
     allow_cores(launcher_cores);
   }
   const Cores mine = allowed_cores();

@@ -146,10 +146,13 @@ class ParameterServerLink final : public MpiLink<D, T> {
 
   // Waits for a worker's answer. The server is mostly idle, so it yields its core while it polls.
   int next_sender() {
-    while (true) {
-      if (const std::optional<int> worker = channel().pending_sender()) return *worker;
-      std::this_thread::yield();
-    }
+    int sender = -1;
+    channel().poll_until([&](int* done) {
+      sender = channel().pending_sender().value_or(-1);
+      *done = sender >= 0 ? 1 : 0;
+      if (sender < 0) std::this_thread::yield();
+    });
+    return sender;
   }
 
   void send(Storage<D>& storage, int to) { channel().send(staging_.download(storage), to); }

@@ -20,20 +20,7 @@
 #include "lamina/distributed/mpi/bfloat.hpp"
 #include "lamina/distributed/mpi/channel.hpp"
 
-#if defined(OPEN_MPI) && __has_include(<mpi-ext.h>)
-#include <mpi-ext.h>
-#endif
-
 namespace lamina::inline LAMINA_ISA::detail::mpi {
-
-// Returns whether the MPI library accepts pointers to GPU memory.
-inline bool is_cuda_aware() {
-#if defined(MPIX_CUDA_AWARE_SUPPORT) || defined(MPIX_GPU_SUPPORT_CUDA)
-  return MPIX_Query_cuda_support() == 1;
-#else
-  return false;
-#endif
-}
 
 // The reducers for the CPU and for a GPU share this base class. It holds the list of buckets, and
 // all-reduces a bucket that is in host memory.
@@ -128,31 +115,23 @@ class GradientReducer : public BucketReducerBase<T> {
 
 // On a GPU, the host queues the whole backward pass without waiting, and records an event after
 // each bucket. `finish` then all-reduces each bucket as its event completes, while the GPU works on
-// the rest of the pass. The data goes through pinned host memory, unless MPI is CUDA-aware and
-// compression is off.
+// the rest of the pass. The data goes through pinned host memory even if MPI is CUDA-aware. Open
+// MPI reduces GPU memory by copying it to the host too, but synchronously, and version 4 claims to
+// accept such memory when that support is turned off.
 template <concepts::Device D, concepts::Scalar T>
   requires Asynchronous<D>
 class GradientReducer<D, T> : public BucketReducerBase<T> {
   using DeviceTimeline = Timeline<D>;
 
  public:
-  // GPU memory is passed to MPI only if every rank supports that, because the two paths call
-  // different collectives.
-  GradientReducer(Channel& channel, std::size_t bucket_bytes, bool compress)
-      : BucketReducerBase<T>(channel, bucket_bytes, compress) {
-    int aware = is_cuda_aware() ? 1 : 0;
-    channel.all_reduce(std::span{&aware, 1}, MPI_MIN);
-    direct_ = aware == 1 && !compress;
-  }
+  using BucketReducerBase<T>::BucketReducerBase;
 
   void passed(std::size_t operations) override {
     for (; this->next_is_ready(operations); ++this->next_) {
       const Range elements = this->buckets_[this->next_].elements;
-      if (!direct_) {
-        pinned_.reserve(this->plans_->graph.directory.parameter_bytes);
-        DeviceTimeline::receive(staged() + elements.begin, this->gradients_ + elements.begin,
-                                bytes(elements));
-      }
+      pinned_.reserve(this->plans_->graph.directory.parameter_bytes);
+      DeviceTimeline::receive(staged() + elements.begin, this->gradients_ + elements.begin,
+                              bytes(elements));
       if (events_.size() == this->next_) events_.emplace_back();
       events_[this->next_].record();
     }
@@ -162,19 +141,11 @@ class GradientReducer<D, T> : public BucketReducerBase<T> {
     passed(all_operations);
     for (std::size_t i = 0; i < this->buckets_.size(); ++i) {
       const Range elements = this->buckets_[i].elements;
-      T* on_device = this->gradients_ + elements.begin;
       events_[i].wait();
-      if (direct_) {
-        // Open MPI can reduce GPU memory only in a blocking call, which would hang if a rank had
-        // left. The barrier before it detects that case.
-        this->channel_.barrier();
-        MPI_Allreduce(MPI_IN_PLACE, on_device, static_cast<int>(elements.size()), type_of<T>(),
-                      MPI_SUM, this->channel_.side_communicator());
-      } else {
-        this->start(i, staged());
-        this->complete(i, staged());
-        DeviceTimeline::send(on_device, staged() + elements.begin, bytes(elements));
-      }
+      this->start(i, staged());
+      this->complete(i, staged());
+      DeviceTimeline::send(this->gradients_ + elements.begin, staged() + elements.begin,
+                           bytes(elements));
     }
   }
 
@@ -182,7 +153,6 @@ class GradientReducer<D, T> : public BucketReducerBase<T> {
   static std::size_t bytes(Range elements) { return sizeof(T) * to_size(elements.size()); }
   T* staged() { return pinned_.template as<T>(); }
 
-  bool direct_ = false;
   Storage<typename DeviceTimeline::Host> pinned_;
   std::deque<typename DeviceTimeline::Event> events_;
 };

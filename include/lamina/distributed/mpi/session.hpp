@@ -8,6 +8,7 @@
 #include <cstdlib>
 #include <iostream>
 
+#include "lamina/backend/backend.hpp"
 #include "lamina/core/error.hpp"
 #include "lamina/core/platform/process_state.hpp"
 #include "lamina/core/platform/shared_library.hpp"
@@ -34,7 +35,8 @@ struct Session {
   }
 
   // Initialises MPI unless it is running already, and registers the exit handler. Throws if MPI has
-  // been finalised, or if it is not running and `may_start` is false.
+  // been finalised, if it is not running and `may_start` is false, or if this thread may not call
+  // it.
   static void ensure_started(bool may_start) {
     if (finalised()) fail("MpiWorld cannot start after MPI_Finalize");
     int started = 0;
@@ -45,11 +47,37 @@ struct Session {
       MPI_Init_thread(nullptr, nullptr, MPI_THREAD_FUNNELED, &provided);
       instance().initialised_by_lamina = true;
     }
-    if (instance().has_exit_handler) return;
+    if (!instance().has_exit_handler) register_exit_handler();
+    check_thread_level();
+  }
+
+  static void register_exit_handler() {
+#if defined(LAMINA_WITH_CUDA)
+    // CUDA registers its exit handlers at its first call, and they run in reverse order. This call
+    // makes MPI end before CUDA does, since a CUDA-aware MPI uses CUDA in MPI_Finalize.
+    cuda_device_count();
+#endif
     // If this code is in a shared library, dlclose would otherwise run the handler early.
     keep_loaded(at_exit);
     if (std::atexit(at_exit) != 0) fail("cannot register an exit handler");
     instance().has_exit_handler = true;
+  }
+
+  // Lamina's other threads never call MPI, so it needs MPI_THREAD_FUNNELED. A program's own call of
+  // MPI_Init may ask for less, which is accepted because Open MPI and MPICH treat the two alike.
+  static void check_thread_level() {
+    int level = 0;
+    int is_main = 0;
+    MPI_Query_thread(&level);
+    MPI_Is_thread_main(&is_main);
+    if (level < MPI_THREAD_FUNNELED && instance().initialised_by_lamina) {
+      fail("MpiWorld needs an MPI library that allows threads (MPI_THREAD_FUNNELED)");
+    }
+    if (level < MPI_THREAD_SERIALIZED && is_main == 0) {
+      fail(
+          "MpiWorld must be made on the thread that initialised MPI, unless that thread asked for "
+          "MPI_THREAD_SERIALIZED or more");
+    }
   }
 
   // The exit handler aborts the job if a world was destroyed by an exception, and otherwise

@@ -2,6 +2,8 @@
 // the distributed `sweep` take one, and communicate through its `Channel`.
 #pragma once
 
+#include <chrono>
+
 #include "lamina/core/tracked.hpp"
 #include "lamina/distributed/mpi/channel.hpp"
 #include "lamina/distributed/mpi/host.hpp"
@@ -20,6 +22,14 @@ inline WorldRef refer_to(const MpiWorld& world);
 
 }  // namespace detail::mpi
 
+/// The settings of `MpiWorld`.
+struct MpiWorldOptions {
+  /// How long a rank may wait for the others inside a trainer's call, before it aborts the job.
+  /// This is how a host that has stopped answering is noticed. It does not limit `barrier` or
+  /// `sweep`.
+  std::chrono::duration<double> timeout = std::chrono::minutes{30};
+};
+
 /// The processes (ranks) of an MPI job. Construct one on every rank before creating any model, and
 /// use it only from the thread that constructed it.
 ///
@@ -30,11 +40,16 @@ class MpiWorld {
  public:
   /// Includes all the ranks that `mpirun` started, or only this process if there was no launcher.
   /// If MPI is not running yet, this initialises it, and finalises it when the process exits.
-  MpiWorld() : MpiWorld(MPI_COMM_WORLD, /*may_start=*/true) {}
+  MpiWorld() : MpiWorld(MpiWorldOptions{}) {}
+
+  /// Works like the default constructor. Throws unless the timeout is positive.
+  explicit MpiWorld(const MpiWorldOptions& options)
+      : MpiWorld(MPI_COMM_WORLD, options, /*may_start=*/true) {}
 
   /// Includes the ranks of a communicator, which the caller still owns. Throws if MPI is not
   /// running, or if the communicator is null or an intercommunicator.
-  explicit MpiWorld(MPI_Comm ranks) : MpiWorld(ranks, /*may_start=*/false) {}
+  explicit MpiWorld(MPI_Comm ranks, const MpiWorldOptions& options = {})
+      : MpiWorld(ranks, options, /*may_start=*/false) {}
 
   /// Returns this process's rank, counting from 0.
   int rank() const { return channel_.rank(); }
@@ -48,11 +63,15 @@ class MpiWorld {
   friend detail::mpi::Channel& detail::mpi::channel_of(const MpiWorld& world);
   friend detail::mpi::WorldRef detail::mpi::refer_to(const MpiWorld& world);
 
-  MpiWorld(MPI_Comm ranks, bool may_start) : channel_(checked(ranks, may_start)) {
+  MpiWorld(MPI_Comm ranks, const MpiWorldOptions& options, bool may_start)
+      : channel_(checked(ranks, options, may_start), options.timeout) {
     detail::mpi::share_host(channel_.side_communicator());
   }
 
-  static MPI_Comm checked(MPI_Comm ranks, bool may_start) {
+  static MPI_Comm checked(MPI_Comm ranks, const MpiWorldOptions& options, bool may_start) {
+    if (!(options.timeout.count() > 0)) {
+      detail::fail("MpiWorld needs a positive timeout, not ", options.timeout.count(), " s");
+    }
     detail::mpi::Session::ensure_started(may_start);
     int is_intercommunicator = 0;
     if (ranks != MPI_COMM_NULL) MPI_Comm_test_inter(ranks, &is_intercommunicator);
