@@ -17,8 +17,18 @@ struct Setting {
   bool dparameters = true;
   bool signs = false;  // whether backward gets them instead of a ReLU's output
   bool other_dy = false;
-  bool in_place = false;  // in backward
-  double centre = 0;      // of the inputs
+  bool in_place = false;    // in backward
+  double centre = 0;        // of the inputs
+  double outlier = 0;       // added to the first row
+  bool misaligned = false;  // the residual, so that the two passes load differently
+  bool synchronised = false;
+};
+
+// Stands for a second rank that has the same rows.
+struct TwinRank : StatsAllReduce {
+  void sum(std::span<double> values) override {
+    for (double& value : values) value *= 2;
+  }
 };
 
 template <concepts::Scalar T>
@@ -37,11 +47,14 @@ class Trial {
         running_var_(dice.buffer<T>(n_, 0.5, 2)),
         statistics_(2 * n_),
         y_(x_.size()),
-        signs_(divide_up(s_.rows, rows_of_signs) * n_) {}
+        signs_(divide_up(s_.rows, rows_of_signs) * n_) {
+    for (Index c = 0; c < n_ && s_.rows > 0; ++c) x_[c] += static_cast<T>(s_.outlier);
+    if (s_.misaligned) residual_.misalign();
+  }
 
   void check() {
     CAPTURE(s_.rows, n_, s_.use_batch, s_.activation, s_.residual, s_.dx, s_.dparameters, s_.signs,
-            s_.other_dy, s_.in_place);
+            s_.other_dy, s_.in_place, s_.synchronised);
     for (const int threads : thread_counts) {
       CAPTURE(threads);
       check_statistics(threads);
@@ -54,11 +67,10 @@ class Trial {
   using Kernels = BatchNormalisation<Tested, T>;
 
   // One row has no variance, so it falls back on the running statistics.
-  bool measures() const { return s_.use_batch && s_.rows > 1; }
+  bool measures() const { return s_.use_batch && all_rows() > 1; }
+  double all_rows() const { return static_cast<double>(s_.rows * (s_.synchronised ? 2 : 1)); }
 
-  bool keeps_signs() const {
-    return s_.signs && s_.activation == Activation::relu && std::same_as<Tested, Cpu>;
-  }
+  bool keeps_signs() const { return s_.signs && s_.activation == Activation::relu; }
 
   void run(void (*pass)(Queue<Tested>, const BatchNormOperands<T>&), int threads,
            BatchNormOperands<T> operands) {
@@ -72,6 +84,8 @@ class Trial {
     operands.weight = weight_.data();
     operands.statistics = statistics_.data();
     operands.signs = keeps_signs() ? signs_.data() : nullptr;
+    TwinRank twin;
+    if (s_.synchronised) operands.all_reduce = &twin;
     Scratch scratch{threads, Kernels::workspace(queue_with(threads), n_)};
     pass(scratch.queue(), operands);
     REQUIRE(scratch.margins_intact());
@@ -108,7 +122,7 @@ class Trial {
         means[c] = means[c] * (1 - momentum);
         means[c] += mean * momentum;
         variances[c] = variances[c] * (1 - momentum);
-        variances[c] += variance * rows / (rows - 1) * momentum;
+        variances[c] += variance * all_rows() / (all_rows() - 1) * momentum;
       }
       statistics[c] = mean;
       statistics[n_ + c] = about(1 / std::sqrt(variance + eps));
@@ -220,7 +234,7 @@ TEMPLATE_TEST_CASE("Batch norm is right with every combination of options", "[ba
     for (unsigned options = 0; options < 128; ++options) {
       Trial<TestType>{dice,
                       {.rows = 67,
-                       .channels = cpu::Packet<TestType>::size + 1,
+                       .channels = cpu::Packet<TestType>::size + dice.below(2),
                        .use_batch = (options & 1U) != 0,
                        .activation = activation,
                        .residual = (options & 2U) != 0,
@@ -246,5 +260,55 @@ TEST_CASE("A large mean does not swamp batch norm's variance", "[backend]") {
     Trial<float>{dice, {.rows = rows, .channels = 5, .centre = 10'000}}.check();
   }
 }
+
+// A GPU splits more than 1024 rows among blocks, and launches each pass twice.
+TEST_CASE("Batch norm is right for tall inputs, however they are aligned", "[backend]") {
+  Dice dice{5};
+  for (const Index channels : {3, 4, 20}) {
+    for (const Activation activation : {Activation::none, Activation::relu, Activation::tanh}) {
+      for (const bool residual : {false, true}) {
+        Trial<float>{dice,
+                     {.rows = 1025 + dice.below(300),
+                      .channels = channels,
+                      .use_batch = dice.below(4) > 0,
+                      .activation = activation,
+                      .residual = residual,
+                      .signs = true,
+                      .other_dy = dice.flip(),
+                      .in_place = dice.flip(),
+                      .centre = 100,
+                      .misaligned = channels == 4}}
+            .check();
+      }
+    }
+  }
+}
+
+TEST_CASE("Synchronised batch norm uses all ranks' rows, but adds only its own to the gradients",
+          "[backend]") {
+  Dice dice{7};
+  for (const Index rows : {0, 1, 30, 1100}) {
+    for (const bool residual : {false, true}) {
+      Trial<double>{dice, {.rows = rows, .channels = 3, .synchronised = true}}.check();
+      Trial<float>{dice,
+                   {.rows = rows,
+                    .channels = 8,
+                    .activation = Activation::relu,
+                    .residual = residual,
+                    .signs = true,
+                    .other_dy = dice.flip(),
+                    .in_place = true,
+                    .synchronised = true}}
+          .check();
+    }
+  }
+}
+
+#if defined(LAMINA_WITH_CUDA)
+TEST_CASE("A first row far from the mean does not spoil batch norm's variance", "[backend]") {
+  Dice dice{6};
+  Trial<float>{dice, {.rows = 5003, .channels = 4, .outlier = 1000}}.check();
+}
+#endif
 
 }  // namespace batch_norm_test

@@ -169,11 +169,8 @@ TEMPLATE_TEST_CASE("Cross-entropy gives the loss, the hits and the gradient", "[
   check({2, 5, 515});
 }
 
-// More than twice what a GPU scores at once.
-constexpr Index many_lines = 140'001;
-#if defined(LAMINA_WITH_CUDA)
-static_assert(many_lines > 2 * detail::cuda::slices_per_chunk);
-#endif
+// On a GPU, this many lines are scored by several blocks.
+constexpr Index many_lines = support::on_cpu ? 140'001 : 3'003;
 
 TEST_CASE("Cross-entropy takes any number of samples and positions", "[backend]") {
   Dice dice{4};
@@ -192,6 +189,14 @@ TEST_CASE("Cross-entropy takes any number of samples and positions", "[backend]"
     }
   }
 }
+
+#if defined(LAMINA_WITH_CUDA)
+TEST_CASE("Cross-entropy takes more lines than a GPU's blocks can score at once", "[backend]") {
+  Dice dice{7};
+  const Index lines = detail::cuda::SliceGrid::enough_blocks * detail::cuda::block_threads + 1;
+  check_entropy(Problem<float>{dice, {lines, 2}, 0}, {});
+}
+#endif
 
 TEST_CASE("A class of no mass may have a logit of minus infinity, and an ignored line any",
           "[backend]") {

@@ -9,7 +9,8 @@ using Kernel = Embeddings<Tested, float>;
 
 void check_embedding(Dice& dice, Index rows, Index count, Index width) {
   const Index padding = dice.below(count + 1) - 1;
-  const Buffer<float> weight = dice.buffer<float>(count * width);
+  Buffer<float> weight = dice.buffer<float>(count * width);
+  if (dice.below(4) == 0) weight.misalign();
   const Buffer<float> dy = dice.buffer<float>(rows * width);
   const Buffer<float> before = dice.buffer<float>(count * width);
   Buffer<std::int64_t> tokens(rows);

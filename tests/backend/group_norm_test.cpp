@@ -24,6 +24,11 @@ class Trial {
     for (Index group = 0; group < op_.samples * op_.groups; ++group) solve(group);
   }
 
+  Trial& misaligned() {
+    x_.misalign();
+    return *this;
+  }
+
   // The parameters are also what their gradients start as.
   template <class Kernel>
   void check() {
@@ -52,6 +57,13 @@ class Trial {
         one.*field = result->data();
         Kernel::backward(scratch.queue(), one);
       }
+      Buffer<float> dx_with_others(x_.size());
+      Buffer<float> dweight_with_others = weight_;
+      op.dx = dx_with_others.data();
+      op.dweight = dweight_with_others.data();
+      Kernel::backward(scratch.queue(), op);
+      require_matches("dx with others", dx_with_others, dx_);
+      require_matches("dweight with others", dweight_with_others, dweight_);
       require_matches("y", y, y_);
       require_matches("dx", dx, dx_);
       require_matches("dweight", dweight, dweight_);
@@ -71,7 +83,7 @@ class Trial {
     }
     const double share = 1 / static_cast<double>(members.size());
     double mean = 0;
-    for (const Index i : members) mean += x_(i) * share;
+    for (const Index i : members) mean += op_.centred ? x_(i) * share : 0;
     double variance = 0;
     for (const Index i : members) variance += (x_(i) - mean) * (x_(i) - mean) * share;
     const double reciprocal = 1 / std::sqrt(variance + op_.eps);
@@ -89,7 +101,7 @@ class Trial {
       y_[i] += bias_(c);
       dweight_[c] += z(i) * dy_(i);
       dbias_[c] += dy_(i);
-      mean_g += dy_(i) * weight_(c) * share;
+      if (op_.centred) mean_g += dy_(i) * weight_(c) * share;
       mean_gz += z(i) * (dy_(i) * weight_(c) * share);
     }
     for (const Index i : members) {
@@ -122,6 +134,21 @@ TEST_CASE("Layer normalisation matches plain loops, whatever the mean") {
   }
 }
 
+// On a GPU a row gets from one thread to a whole block, and the longest are read in chunks. The
+// parameters' gradients of more than 1024 rows are split among blocks.
+TEST_CASE("Layer and RMS normalisation are right for tall and wide inputs, however aligned") {
+  using Kernel = LayerNormalisation<Tested, float>;
+  Dice dice{3};
+  const std::vector<std::array<Index, 2>> sizes{{1100, 20}, {5, 384}, {3, 1028}, {2, 8200}};
+  for (const auto& [samples, channels] : sizes) {
+    Trial{dice, {.samples = samples, .channels = channels, .centred = dice.flip()}, 0}
+        .misaligned()
+        .check<Kernel>();
+    Trial{dice, {.samples = samples, .channels = channels, .centred = false}, 0}.check<Kernel>();
+    Trial{dice, {.samples = samples, .channels = channels}, 100}.check<Kernel>();
+  }
+}
+
 TEST_CASE("Group normalisation matches plain loops, whatever the mean") {
   using Kernel = GroupNormalisation<Tested, float>;
   Dice dice{2};
@@ -134,6 +161,9 @@ TEST_CASE("Group normalisation matches plain loops, whatever the mean") {
       Trial{dice, {samples, pixels, channels, groups}, centre}.check<Kernel>();
     }
   }
+  Trial{dice, {3, 5, 24, 2}, 0}.misaligned().check<Kernel>();
+  // A GPU splits a group this large among blocks.
+  Trial{dice, {1, 1301, 16, 1}, 100}.check<Kernel>();
 }
 
 }  // namespace group_norm_test

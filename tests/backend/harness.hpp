@@ -89,16 +89,23 @@ class Buffer {
 
   const T* data() const {
     if (newest_ == Side::host) {
-      device_.reserve(host_.bytes());
-      transfer<Tested, Cpu>(device_.data(), host_.data(), host_.bytes());
+      device_.reserve(host_.bytes() + shift_);
+      transfer<Tested, Cpu>(device_.data() + shift_, host_.data(), host_.bytes());
       newest_ = Side::both;
     }
-    return elements(device_);
+    return elements(device_, shift_);
   }
   T* data() {
     std::as_const(*this).data();
     newest_ = Side::device;
-    return elements(device_);
+    return elements(device_, shift_);
+  }
+
+  // Moves what kernels get by one element, so that it suits no vector load.
+  void misalign() {
+    mirror();
+    newest_ = Side::host;
+    shift_ = sizeof(T);
   }
 
   Index size() const { return count_; }
@@ -134,18 +141,21 @@ class Buffer {
   static constexpr std::size_t margin = 4 * alignment;
 #endif
 
-  static T* elements(auto& storage) { return reinterpret_cast<T*>(storage.data() + margin); }
+  static T* elements(auto& storage, std::size_t shift = 0) {
+    return reinterpret_cast<T*>(storage.data() + margin + shift);
+  }
   std::size_t bytes() const { return to_size(count_) * sizeof(T); }
 
   Storage<Cpu>& mirror() const {
     if (newest_ == Side::device) {
-      transfer<Cpu, Tested>(host_.data(), device_.data(), host_.bytes());
+      transfer<Cpu, Tested>(host_.data(), device_.data() + shift_, host_.bytes());
       newest_ = Side::both;
     }
     return host_;
   }
 
   Index count_;
+  std::size_t shift_ = 0;
   mutable Storage<Cpu> host_;
   mutable Storage<Tested> device_;
   mutable Side newest_ = Side::host;

@@ -288,8 +288,10 @@ TEMPLATE_TEST_CASE("undo_activation writes a gradient and adds up its rows", "[b
                    double) {
   using T = TestType;
   Dice dice{10};
-  for (const Index columns : {1, 37, 517, 8200}) {
-    const Index rows = columns == 517 ? 131 : 9;
+  for (const Index columns : {1, 20, 37, 517, 8200}) {
+    // A GPU splits more than 1024 rows among blocks.
+    const Index few_rows = columns == 517 ? 131 : 9;
+    const Index rows = columns == 20 ? 1201 : few_rows;
     for (const Activation activation : {Activation::relu, Activation::tanh}) {
       const Buffer<T> y = dice.buffer<T>(rows * columns);
       const Buffer<T> dy = dice.buffer<T>(rows * columns);
@@ -312,6 +314,10 @@ TEMPLATE_TEST_CASE("undo_activation writes a gradient and adds up its rows", "[b
                                                   summed ? sums.data() : nullptr);
         require_matches("dz", dz, slopes);
         if (summed) require_matches("sums", sums, totals);
+        dz.misalign();
+        sums = start;
+        add_rows(queue_with(threads), Matrix<const T>{dz.data(), rows, columns}, sums.data());
+        require_matches("sums of misaligned rows", sums, totals);
       }
     }
   }

@@ -180,6 +180,25 @@ TEST_CASE("A pool is right when threads divide one sample's rows or channels", "
   }
 }
 
+// A GPU shares a large window of a global average among threads, and a very large one among blocks.
+TEST_CASE("Global and other adaptive pools are right, however they are aligned", "[backend]") {
+  Dice dice{5};
+  const WindowAxis padded{.in = 5, .kernel = 7, .padding = 1};
+  const WindowAxis short_of_the_end{.in = 6, .kernel = 5, .stride = 5};
+  for (const WindowAxis& slide :
+       {WindowAxis{.in = 4, .adaptive = 1}, WindowAxis{.in = 7, .adaptive = 1},
+        WindowAxis{.in = 33, .adaptive = 1}, WindowAxis{.in = 6, .adaptive = 2}, padded,
+        short_of_the_end}) {
+    for (const Index channels : {5, 20}) {
+      const Geometry g{slide, slide, channels, channels};
+      Buffer<float> x = dice.buffer<float>(2 * g.in_size());
+      check_pool(dice, Kind::average, g, x);
+      x.misalign();
+      check_pool(dice, dice.flip() ? Kind::maximum : Kind::average, g, x);
+    }
+  }
+}
+
 TEST_CASE("Padding never wins a max pool", "[backend]") {
   const Buffer<float> x{-3, -2, -1};
   Buffer<float> y(3);

@@ -54,7 +54,7 @@ TEST_CASE("A reduction takes each element of each line once", "[backend]") {
   }
 }
 
-// A GPU splits such lines among blocks, and a second kernel merges the parts.
+// A GPU splits such lines among blocks, and the last of them merges the parts.
 TEST_CASE("A reduction takes each element of a few long lines once", "[backend]") {
   Dice dice{2};
   for (const AxisSlices lines :

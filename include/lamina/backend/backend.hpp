@@ -17,9 +17,9 @@
 #include "lamina/backend/timeline.hpp"
 
 #if defined(LAMINA_WITH_CUDA)
-#include "lamina/backend/cuda/batch_norm.hpp"
 #include "lamina/backend/cuda/conv/convolution.hpp"
 #include "lamina/backend/cuda/masking.hpp"
+#include "lamina/backend/cuda/norm/batch_norm.hpp"
 #include "lamina/backend/cuda/pooling.hpp"
 #include "lamina/backend/cuda/softmax.hpp"
 #include "lamina/backend/cuda/timeline.hpp"

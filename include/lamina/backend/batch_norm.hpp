@@ -26,8 +26,8 @@ class StatsAllReduce {
 // channel, followed by the number of rows.
 constexpr Index batch_norm_all_reduce_count(Index channels) { return 2 * channels + 1; }
 
-// On the CPU, a batch norm can record which outputs its fused ReLU set to zero, as one bit each.
-// One scalar holds the bits of this many rows of a channel.
+// A batch norm can record which outputs its fused ReLU set to zero, as one bit each.
+// It needs one scalar for this many rows of a channel, and each device has its own layout.
 inline constexpr Index rows_of_signs = 16;
 
 // The sizes and arrays of y = activation((x - mean) / deviation * weight + bias + residual). The
@@ -56,7 +56,7 @@ struct BatchNormOperands {
   // The forward pass saves each channel's mean here, followed by each channel's 1 / deviation.
   T* statistics = nullptr;
   T* y = nullptr;
-  // If `signs` is given, which needs a ReLU and the CPU, the forward pass stores the ReLU's bits
+  // If `signs` is given, which needs a ReLU, the forward pass stores the ReLU's bits
   // here and the backward pass reads them instead of y.
   T* signs = nullptr;
   const T* dy = nullptr;

@@ -5,5 +5,5 @@
 #include "lamina/backend/cpu/norm/layer_norm.hpp"
 
 #if defined(LAMINA_WITH_CUDA)
-#include "lamina/backend/cuda/group_norm.hpp"
+#include "lamina/backend/cuda/norm/layer_norm.hpp"
 #endif

@@ -38,7 +38,7 @@ struct BoundBatchNorm {
       Parameter{.name = "num_batches_tracked", .role = counter}};
 
   // The traits tell the planner what to allocate. The backward pass needs each channel's mean and
-  // reciprocal standard deviation. With a fused ReLU, the CPU also saves a bit mask of where that
+  // reciprocal standard deviation. With a fused ReLU, it also saves a bit mask of where that
   // gave zero, so that the output need not be kept. An input with very few pixels has no such mask.
   // In distributed training, each pass all-reduces two sums per channel and the number of rows.
   static constexpr Traits traits{

@@ -223,7 +223,7 @@ struct Traits {
   // pass. They share one buffer, which starts with the scalars.
   Index saved_scalars = 0;
   Index saved_bytes = 0;
-  // On the CPU, a layer with a fused ReLU can save a mask of where that gave zero, in place of its
+  // A layer with a fused ReLU can save a mask of where that gave zero, in place of its
   // output. This is the mask's size in scalars per sample, or 0 if the layer has none.
   Index relu_mask_scalars = 0;
   // The forward pass leaves this many scalars for the backward pass, whatever the batch size.

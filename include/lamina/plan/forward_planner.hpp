@@ -238,7 +238,7 @@ class ForwardPlanner {
   }
 
   // Returns whether a layer saves only the signs of its fused ReLU for the backward pass, in place
-  // of its whole output. A batch norm does so on the CPU.
+  // of its whole output. A batch norm does so.
   bool saves_relu_mask(const Traits& traits, const OpBindings& bindings) const {
     return traits.relu_mask_scalars > 0 &&
            builder_.gradient_of(bindings.output).activation == Activation::relu;

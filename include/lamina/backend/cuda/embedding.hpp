@@ -8,33 +8,37 @@
 
 #include <utility>
 
-#include "lamina/backend/cuda/launch.hpp"
+#include "lamina/backend/cuda/packs.hpp"
 #include "lamina/backend/embedding.hpp"
 
 namespace lamina::inline LAMINA_ISA::detail {
 namespace cuda {
 
-template <concepts::Scalar T>
+// A thread copies N elements, and a row has `packs` such threads.
+template <concepts::Scalar T, int N>
 struct LookUpTokens {
   EmbeddingOperands<T> o;
+  Divisor<dynamic> packs;
 
   LAMINA_DEVICE void operator()(Index i) const {
-    o.y[i] = o.weight[o.token(i / o.width) * o.width + i % o.width];
+    const Index from = o.token(packs.quotient(i)) * o.width + packs.remainder(i) * N;
+    Pack<T, N>::load(o.weight + from).store(o.y + i * N);
   }
 };
 
-// Writes each row's sort key, which is token * rows + row, so that no two keys are equal.
+// Writes each row's sort key, which has the token above the row, so that no two keys are equal.
 template <concepts::Scalar T>
 struct MakeTokenKeys {
   EmbeddingOperands<T> o;
   Index* keys;
+  int row_bits;
 
-  LAMINA_DEVICE void operator()(Index row) const { keys[row] = o.token(row) * o.rows + row; }
+  LAMINA_DEVICE void operator()(Index row) const { keys[row] = o.token(row) << row_bits | row; }
 };
 
 // One round of a merge sort, which is used because Thrust's sorts allocate memory. It merges sorted
-// runs of length `run`, `ways` at a time. A key's new index in its group of runs is the number of
-// smaller keys in that group, which it finds by a binary search in each run.
+// runs of length `run`, a power of two, `ways` at a time. A key's new index in its group of runs is
+// the number of smaller keys in that group, which it finds by a binary search in each run.
 template <std::integral Key>
 struct MergeRuns {
   static constexpr Index ways = 8;
@@ -45,7 +49,7 @@ struct MergeRuns {
   Index run;
 
   LAMINA_DEVICE void operator()(Index i) const {
-    const Index group = i - i % (ways * run);
+    const Index group = i & -(ways * run);
     Index index = group;
     for (Index first = group; first < count && first < group + ways * run; first += run) {
       Index low = first;
@@ -71,20 +75,30 @@ struct SortedTokens {
 
   EmbeddingOperands<T> o;
   const Index* keys;
+  int row_bits;
+  Divisor<dynamic> width;
   // `chunk_sums` holds the sum of each chunk's rows for the token that it starts with, as
   // [chunk][column].
   T* chunk_sums;
 
-  LAMINA_DEVICE Index token(Index index) const { return keys[index] / o.rows; }
+  LAMINA_DEVICE Index token(Index index) const { return keys[index] >> row_bits; }
 
   // Sums one column of dy, from the sorted row `index` to the end of that token or of the chunk.
   LAMINA_DEVICE T sum_from(Index index, Index column) const {
-    const Index base = token(index) * o.rows;
+    const Index base = token(index) << row_bits;
+    const Index end = minimum(o.rows, (index | (chunk - 1)) + 1);
     T sum = 0;
-    do {
-      sum += o.dy[(keys[index] - base) * o.width + column];
-      ++index;
-    } while (index % chunk != 0 && index < o.rows && keys[index] - base < o.rows);
+    for (bool more = true; more; index += loads_in_flight) {
+      T terms[loads_in_flight];
+      LAMINA_DEVICE_UNROLL
+      for (int j = 0; j < loads_in_flight; ++j) {
+        const Index row = index + j < end ? keys[index + j] - base : o.rows;
+        more = row < o.rows;
+        terms[j] = more ? o.dy[row * o.width + column] : T(0);
+      }
+      LAMINA_DEVICE_UNROLL
+      for (int j = 0; j < loads_in_flight; ++j) sum += terms[j];
+    }
     return sum;
   }
 };
@@ -94,8 +108,8 @@ struct SumChunks {
   SortedTokens<T> sorted;
 
   LAMINA_DEVICE void operator()(Index i) const {
-    const Index width = sorted.o.width;
-    sorted.chunk_sums[i] = sorted.sum_from(i / width * SortedTokens<T>::chunk, i % width);
+    const Index first = sorted.width.quotient(i) * SortedTokens<T>::chunk;
+    sorted.chunk_sums[i] = sorted.sum_from(first, sorted.width.remainder(i));
   }
 };
 
@@ -108,8 +122,8 @@ struct AddTokenSums {
   LAMINA_DEVICE void operator()(Index i) const {
     constexpr Index chunk = SortedTokens<T>::chunk;
     const EmbeddingOperands<T>& o = sorted.o;
-    const Index index = i / o.width;
-    const Index column = i % o.width;
+    const Index index = sorted.width.quotient(i);
+    const Index column = sorted.width.remainder(i);
     const Index token = sorted.token(index);
     if (token == o.padding || (index > 0 && sorted.token(index - 1) == token)) return;
     T sum = sorted.sum_from(index, column);
@@ -121,13 +135,20 @@ struct AddTokenSums {
   }
 };
 
-template <concepts::Scalar T>
+template <concepts::Scalar T, int N>
 struct AddToRows {
-  Matrix<const T> x;
+  const T* x;
   const T* row;
   T* y;
+  Divisor<dynamic> packs;
 
-  LAMINA_DEVICE void operator()(Index i) const { y[i] = x.data[i] + row[i % x.columns]; }
+  LAMINA_DEVICE void operator()(Index i) const {
+    auto sum = Pack<T, N>::load(x + i * N);
+    const auto term = Pack<T, N>::load(row + packs.remainder(i) * N);
+    LAMINA_DEVICE_UNROLL
+    for (int n = 0; n < N; ++n) sum[n] += term[n];
+    sum.store(y + i * N);
+  }
 };
 
 }  // namespace cuda
@@ -142,24 +163,34 @@ struct Embeddings<Cuda, T> {
   }
 
   static void forward(Queue<Cuda> /*queue*/, const Operands& o) {
-    cuda::for_each_index(o.rows * o.width, cuda::LookUpTokens<T>{o});
+    cuda::with_pack_width<T>(cuda::has_wide_rows(o.width, o.weight, o.y), [&](auto width) {
+      constexpr int n = decltype(width)::value;
+      cuda::for_each_index(o.rows * o.width / n,
+                           cuda::LookUpTokens<T, n>{o, cuda::divisor_of(o.width / n)});
+    });
   }
 
   static void backward(Queue<Cuda> queue, const Operands& o) {
     using Merge = cuda::MergeRuns<Index>;
     Scratch scratch = take_scratch(queue, o);
-    cuda::for_each_index(o.rows, cuda::MakeTokenKeys<T>{o, scratch.keys});
+    const int row_bits = cuda::bits_for(o.rows);
+    cuda::for_each_index(o.rows, cuda::MakeTokenKeys<T>{o, scratch.keys, row_bits});
     for (Index run = 1; run < o.rows; run *= Merge::ways) {
       cuda::for_each_index(o.rows, Merge{scratch.keys, scratch.spare, o.rows, run});
       std::swap(scratch.keys, scratch.spare);
     }
-    const cuda::SortedTokens<T> sorted{o, scratch.keys, scratch.chunk_sums};
+    const cuda::SortedTokens<T> sorted{o, scratch.keys, row_bits, cuda::divisor_of(o.width),
+                                       scratch.chunk_sums};
     cuda::for_each_index(count_chunk_sums(o), cuda::SumChunks<T>{sorted});
     cuda::for_each_index(o.rows * o.width, cuda::AddTokenSums<T>{sorted});
   }
 
   static void add_to_rows(Queue<Cuda> /*queue*/, const Matrix<const T>& x, const T* row, T* y) {
-    cuda::for_each_index(x.rows * x.columns, cuda::AddToRows<T>{x, row, y});
+    cuda::with_pack_width<T>(cuda::has_wide_rows(x.columns, x.data, row, y), [&](auto width) {
+      constexpr int n = decltype(width)::value;
+      cuda::for_each_index(x.rows * x.columns / n,
+                           cuda::AddToRows<T, n>{x.data, row, y, cuda::divisor_of(x.columns / n)});
+    });
   }
 
  private:

@@ -5,24 +5,40 @@
 
 #include <cstddef>
 
-#include "lamina/backend/cuda/launch.hpp"
+#include "lamina/backend/cuda/windows.hpp"
 #include "lamina/backend/locally_connected.hpp"
 
 namespace lamina::inline LAMINA_ISA::detail {
 namespace cuda {
 
+// The operands, with their extents prepared for dividing indices.
+template <concepts::Scalar T>
+struct LocalShape {
+  LocallyConnectedOperands<T> op;
+  Windows<Index> down{op.geometry.y};
+  Windows<Index> across{op.geometry.x};
+  Extent<Index> batch{op.batch};
+  Extent<Index> in_channels{op.geometry.in_channels};
+  Extent<Index> out_channels{op.geometry.out_channels};
+  Extent<Index> kernel_height{op.geometry.y.kernel};
+  Extent<Index> kernel_width{op.geometry.x.kernel};
+  Index out_size = op.geometry.out_size();
+};
+
 template <concepts::Scalar T>
 struct LocalForward {
-  LocallyConnectedOperands<T> op;
+  LocalShape<T> shape;
 
   LAMINA_DEVICE void operator()(Index i) const {
+    const LocallyConnectedOperands<T>& op = shape.op;
     const Geometry& g = op.geometry;
     const Index n = g.out_channels;
-    const Index pixel = i / n / op.batch;
-    const Index sample = i / n % op.batch;
-    const KernelSpan down = KernelSpan::at(g.y, pixel / g.x.out());
-    const KernelSpan across = KernelSpan::at(g.x, pixel % g.x.out());
-    T total = op.bias != nullptr ? op.bias[pixel * n + i % n] : T(0);
+    const Index filter = shape.out_channels.take_from(i);
+    const Index sample = shape.batch.take_from(i);
+    const Index pixel = i;
+    const KernelSpan across = KernelSpan::at(g.x, shape.across.out.take_from(i));
+    const KernelSpan down = KernelSpan::at(g.y, i);
+    T total = op.bias != nullptr ? op.bias[pixel * n + filter] : T(0);
     for (Index ky = down.filter_positions.begin; ky < down.filter_positions.end; ++ky) {
       const Index input_row = sample * g.y.in + down.origin + ky;
       const Index input = (input_row * g.x.in + across.origin) * g.in_channels;
@@ -30,59 +46,63 @@ struct LocalForward {
       T sum = 0;
       for (Index k = across.filter_positions.begin * g.in_channels;
            k < across.filter_positions.end * g.in_channels; ++k) {
-        sum += op.x[input + k] * op.weight[(weight + k) * n + i % n];
+        sum += op.x[input + k] * op.weight[(weight + k) * n + filter];
       }
       total += sum;
     }
-    op.y[sample * g.out_size() + pixel * n + i % n] = total;
+    op.y[sample * shape.out_size + pixel * n + filter] = total;
   }
 };
 
 template <concepts::Scalar T>
 struct LocalWeightGradient {
-  LocallyConnectedOperands<T> op;
+  LocalShape<T> shape;
 
-  LAMINA_DEVICE void operator()(Index i) const {
+  LAMINA_DEVICE void operator()(Index weight) const {
+    const LocallyConnectedOperands<T>& op = shape.op;
     const Geometry& g = op.geometry;
-    const Index n = g.out_channels;
-    const Index pixel = i / n / g.depth();
-    const Index k = i / n % g.depth();
-    const Index filter_position = k / g.in_channels;
-    const Index y = KernelSpan::at(g.y, pixel / g.x.out()).origin + filter_position / g.x.kernel;
-    const Index x = KernelSpan::at(g.x, pixel % g.x.out()).origin + filter_position % g.x.kernel;
+    Index i = weight;
+    const Index filter = shape.out_channels.take_from(i);
+    const Index channel = shape.in_channels.take_from(i);
+    const Index kx = shape.kernel_width.take_from(i);
+    const Index ky = shape.kernel_height.take_from(i);
+    const Index pixel = i;
+    const Index x = g.x.start(shape.across.out.take_from(i)) + kx;
+    const Index y = g.y.start(i) + ky;
     if (y < 0 || y >= g.y.in || x < 0 || x >= g.x.in) return;
-    const T* input = op.x + (y * g.x.in + x) * g.in_channels + k % g.in_channels;
-    const T* dy = op.dy + pixel * n + i % n;
+    const T* input = op.x + (y * g.x.in + x) * g.in_channels + channel;
+    const T* dy = op.dy + pixel * g.out_channels + filter;
     T sum = 0;
     for (Index sample = 0; sample < op.batch; ++sample) {
-      sum += input[sample * g.in_size()] * dy[sample * g.out_size()];
+      sum += input[sample * g.in_size()] * dy[sample * shape.out_size];
     }
-    op.dweight[i] += sum;
+    op.dweight[weight] += sum;
   }
 };
 
 template <concepts::Scalar T>
 struct LocalInputGradient {
-  LocallyConnectedOperands<T> op;
+  LocalShape<T> shape;
 
   LAMINA_DEVICE void operator()(Index i) const {
+    const LocallyConnectedOperands<T>& op = shape.op;
     const Geometry& g = op.geometry;
     const Index n = g.out_channels;
-    const Index channel = i % g.in_channels;
-    const Index sample = i / g.in_channels % op.batch;
-    const Index pixel = i / g.in_channels / op.batch;
-    const Index input_row = pixel / g.x.in;
-    const Index column = pixel % g.x.in;
-    const Range down = g.y.windows_over(input_row);
-    const Range across = g.x.windows_over(column);
+    const Index channel = shape.in_channels.take_from(i);
+    const Index sample = shape.batch.take_from(i);
+    const Index pixel = i;
+    const Index column = shape.across.in.take_from(i);
+    const Index input_row = i;
+    const Interval<Index> down = shape.down.windows_over(input_row);
+    const Interval<Index> across = shape.across.windows_over(column);
     T total = 0;
     for (Index y = down.begin; y < down.end; ++y) {
       for (Index x = across.begin; x < across.end; ++x) {
-        const Index window = y * g.x.out() + x;
-        const Index row = window * g.y.kernel + input_row - KernelSpan::at(g.y, y).origin;
-        const Index filter_position = row * g.x.kernel + column - KernelSpan::at(g.x, x).origin;
+        const Index window = y * shape.across.out.value() + x;
+        const Index row = window * g.y.kernel + input_row - g.y.start(y);
+        const Index filter_position = row * g.x.kernel + column - g.x.start(x);
         const T* w = op.weight + (filter_position * g.in_channels + channel) * n;
-        const T* dy = op.dy + sample * g.out_size() + window * n;
+        const T* dy = op.dy + sample * shape.out_size + window * n;
         T sum = 0;
         for (Index k = 0; k < n; ++k) sum += w[k] * dy[k];
         total += sum;
@@ -101,16 +121,18 @@ struct LocallyConnectedKernels<Cuda, T> {
   }
 
   static void forward(Queue<Cuda> /*queue*/, const LocallyConnectedOperands<T>& op) {
-    cuda::for_each_index(op.batch * op.geometry.out_size(), cuda::LocalForward<T>{op});
+    cuda::for_each_index(op.batch * op.geometry.out_size(),
+                         cuda::LocalForward<T>{cuda::LocalShape<T>{op}});
   }
 
   static void weight_gradient(Queue<Cuda> /*queue*/, const LocallyConnectedOperands<T>& op) {
     cuda::for_each_index(op.geometry.depth() * op.geometry.out_size(),
-                         cuda::LocalWeightGradient<T>{op});
+                         cuda::LocalWeightGradient<T>{cuda::LocalShape<T>{op}});
   }
 
   static void input_gradient(Queue<Cuda> /*queue*/, const LocallyConnectedOperands<T>& op) {
-    cuda::for_each_index(op.batch * op.geometry.in_size(), cuda::LocalInputGradient<T>{op});
+    cuda::for_each_index(op.batch * op.geometry.in_size(),
+                         cuda::LocalInputGradient<T>{cuda::LocalShape<T>{op}});
   }
 };
 

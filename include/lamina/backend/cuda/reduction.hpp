@@ -14,6 +14,7 @@ namespace cuda {
 template <class R, class Operands>
 struct RunReducer {
   using State = typename R::State;
+  static constexpr bool only_loads = true;
 
   R reducer;
   Operands arrays;

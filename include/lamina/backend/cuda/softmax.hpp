@@ -1,9 +1,8 @@
-// Implements softmax and log-softmax on the GPU, as jobs for `reduce_slices`. A slice is the logits
-// along the softmax's axis. One reduction finds both a slice's largest logit and the sum of its
-// exponentials (the online softmax), and the same kernel then calls the job's `write` for each
-// element.
+// Implements softmax and log-softmax on the GPU. A slice is the logits along the softmax's axis. A
+// team of threads passes over its slice several times, and only the first pass misses the cache.
 #pragma once
 
+#include <array>
 #include <cmath>
 #include <limits>
 
@@ -13,7 +12,7 @@
 namespace lamina::inline LAMINA_ISA::detail {
 namespace cuda {
 
-// The reduction of the online softmax, which cross entropy and attention also use.
+// The reduction of the online softmax, which attention uses.
 template <concepts::Scalar T>
 struct OnlineSoftmax {
   struct State {
@@ -56,36 +55,43 @@ struct OnlineSoftmax {
   }
 };
 
+// A NaN or a positive infinity makes the sum of the exponentials NaN, and so the whole slice.
 template <concepts::Scalar T, bool Log>
-struct SoftmaxForward : OnlineSoftmax<T> {
-  using typename OnlineSoftmax<T>::State;
+struct SoftmaxForward {
+  SliceGrid grid;
   const T* x;
   T* y;
 
-  LAMINA_DEVICE State take(ElementIndex element) const {
-    return this->of(x[element.offset], element.position);
-  }
-  LAMINA_DEVICE void finish(Index /*slice*/, State /*state*/) const {}
-  LAMINA_DEVICE void write(ElementIndex element, State state) const {
-    const T logit = x[element.offset];
-    y[element.offset] = Log ? logit - state.highest - log(static_cast<T>(state.sum))
-                            : this->probability(logit, state);
+  LAMINA_DEVICE void operator()(Index block, int thread, void* shared) const {
+    const SliceTeam team{grid, block, thread, shared};
+    const auto logit = [&](ElementIndex element) { return x[element.offset]; };
+    const T highest = team.reduce(-std::numeric_limits<T>::infinity(), logit,
+                                  [](T a, T b) { return maximum(a, b); });
+    const T sum = team.sum<T, 1>(
+        [&](ElementIndex element) { return std::array<T, 1>{exp(logit(element) - highest)}; })[0];
+    const T normaliser = Log ? log(sum) : 1 / sum;
+    team.for_each(logit, [&](ElementIndex element, T value) {
+      y[element.offset] = Log ? value - highest - normaliser : exp(value - highest) * normaliser;
+    });
   }
 };
 
 template <concepts::Scalar T, bool Log>
-struct SoftmaxBackward : Summing<double> {
+struct SoftmaxBackward {
+  SliceGrid grid;
   const T* y;
   const T* dy;
   T* dx;
 
-  LAMINA_DEVICE double take(ElementIndex element) const {
-    return SoftmaxGradient<Log>::term(double{y[element.offset]}, double{dy[element.offset]});
-  }
-  LAMINA_DEVICE void finish(Index /*slice*/, double /*sum*/) const {}
-  LAMINA_DEVICE void write(ElementIndex element, double sum) const {
-    dx[element.offset] =
-        SoftmaxGradient<Log>::result(y[element.offset], dy[element.offset], static_cast<T>(sum));
+  LAMINA_DEVICE void operator()(Index block, int thread, void* shared) const {
+    using Gradient = SoftmaxGradient<Log>;
+    const SliceTeam team{grid, block, thread, shared};
+    const T sum = team.sum<T, 1>([&](ElementIndex element) {
+      return std::array<T, 1>{Gradient::term(y[element.offset], dy[element.offset])};
+    })[0];
+    team.for_each(
+        [&](ElementIndex at) { return Gradient::result(y[at.offset], dy[at.offset], sum); },
+        [&](ElementIndex at, T gradient) { dx[at.offset] = gradient; });
   }
 };
 
@@ -94,18 +100,25 @@ struct SoftmaxBackward : Summing<double> {
 template <concepts::Scalar T>
 struct Softmaxes<Cuda, T> {
   static void forward(Queue<Cuda> /*queue*/, AxisSlices slices, const T* x, T* y) {
-    cuda::reduce_slices(slices, cuda::SoftmaxForward<T, false>{{}, x, y});
+    launch<cuda::SoftmaxForward<T, false>>(slices, x, y);
   }
   static void log_forward(Queue<Cuda> /*queue*/, AxisSlices slices, const T* x, T* y) {
-    cuda::reduce_slices(slices, cuda::SoftmaxForward<T, true>{{}, x, y});
+    launch<cuda::SoftmaxForward<T, true>>(slices, x, y);
   }
 
   static void backward(Queue<Cuda> /*queue*/, AxisSlices slices, const T* y, const T* dy, T* dx) {
-    cuda::reduce_slices(slices, cuda::SoftmaxBackward<T, false>{{}, y, dy, dx});
+    launch<cuda::SoftmaxBackward<T, false>>(slices, y, dy, dx);
   }
   static void log_backward(Queue<Cuda> /*queue*/, AxisSlices slices, const T* y, const T* dy,
                            T* dx) {
-    cuda::reduce_slices(slices, cuda::SoftmaxBackward<T, true>{{}, y, dy, dx});
+    launch<cuda::SoftmaxBackward<T, true>>(slices, y, dy, dx);
+  }
+
+ private:
+  template <class Kernel, concepts::ViewElement... Elements>
+  static void launch(AxisSlices slices, Elements*... arrays) {
+    const cuda::SliceGrid grid{slices};
+    cuda::for_each_block(grid.blocks(), cuda::block_threads * sizeof(T), Kernel{grid, arrays...});
   }
 };
 

@@ -66,8 +66,6 @@ constexpr LayerInfo describe_layer() {
                   .streams = streams<Bound>()};
   layer.takes_any_activation =
       std::same_as<D, Cpu> && traits.definition.computes == Computes::convolution;
-  // Only the CPU's kernels can save the signs of a fused ReLU in place of the output.
-  if constexpr (!std::same_as<D, Cpu>) layer.traits.relu_mask_scalars = 0;
   if constexpr (traits.kind != Kind::identity && traits.kind != Kind::view) {
     layer.forward = Functions::forward;
     layer.backward = Functions::backward;
