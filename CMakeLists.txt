@@ -13,7 +13,8 @@ endif()
 
 option(LAMINA_WITH_ZLIB "Read gzipped data, if zlib is found" ON)
 option(LAMINA_WITH_STB "Read PNG and JPEG images, if stb_image is found" ON)
-option(LAMINA_WITH_CUDA "Define lamina::cuda and lamina::cudnn, if CUDA and cuDNN are found" ON)
+option(LAMINA_WITH_CUDA "Define lamina::cuda, if CUDA is found" ON)
+option(LAMINA_WITH_CUDNN "Let lamina::cuda use cuDNN, if that is found" ON)
 option(LAMINA_WITH_MPI "Define lamina::mpi, if MPI is found" ON)
 option(LAMINA_INSTALL "Install the headers and the package files" ${PROJECT_IS_TOP_LEVEL})
 set(LAMINA_CUDNN_ROOT "" CACHE PATH

@@ -61,7 +61,7 @@ foreach(workload tiny=Tiny mlp=Mlp wide=Wide lenet=LeNet convnet=ConvNet resnet2
   file(CONFIGURE OUTPUT ${target}.cu
        CONTENT "#include \"@CMAKE_CURRENT_SOURCE_DIR@/gpu/worker.cpp\"\n" @ONLY)
   add_executable(${target} "${CMAKE_CURRENT_BINARY_DIR}/${target}.cu")
-  lamina_use_nvcc(${target} lamina::cudnn)
+  lamina_use_nvcc(${target} lamina::cuda)
   if(TARGET CUDA::cupti)
     target_link_libraries(${target} PRIVATE CUDA::cupti)
     target_compile_definitions(${target} PRIVATE LAMINA_HAS_CUPTI)

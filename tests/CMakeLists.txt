@@ -54,12 +54,8 @@ foreach(folder IN LISTS folders)
     add_group(cuda ${sources})
     file(GLOB sources CONFIGURE_DEPENDS cuda/cudnn*_test.cpp)
     add_group(cudnn ${sources})
-    file(GLOB sources CONFIGURE_DEPENDS backend/convolution*_test.cpp
-         layers/pytorch_images_test.cpp layers/pytorch_fusion_test.cpp
-         layers/pytorch_residual_test.cpp layers/pytorch_double_test.cpp)
-    add_group(typed_convolutions ${sources})
     list(APPEND cuda_groups cuda)
-    set(cudnn_groups cudnn typed_convolutions)
+    set(cudnn_groups cudnn)
     file(GLOB cuda_programs CONFIGURE_DEPENDS cuda/programs/*.cpp)
     continue()
   endif()

@@ -67,7 +67,6 @@ endif()
 # check the host's side of the CUDA back end, and the kernels' arithmetic.
 if(lamina_has_cuda)
   list(FILTER cuda_groups INCLUDE REGEX "^(cuda|typed_layers|typed_train)$")
-  list(FILTER cudnn_groups INCLUDE REGEX "^cudnn$")
   set_source_files_properties(support/cuda/product.cpp
                               PROPERTIES COMPILE_OPTIONS "-O1;-fno-sanitize=all")
   include(emulated.cmake)

@@ -10,7 +10,7 @@ message(STATUS "Lamina: using CUDA ${CUDAToolkit_VERSION}")
 
 # CMake adds the CUDA runtime to whatever has a CUDA source, as CUDA_RUNTIME_LIBRARY asks.
 lamina_add_component(cuda)
-target_link_libraries(lamina_cuda_dependencies INTERFACE CUDA::cublas)
+target_link_libraries(lamina_cuda_dependencies INTERFACE CUDA::cublas CUDA::cublasLt)
 target_compile_definitions(lamina_cuda_dependencies
                            INTERFACE $<$<COMPILE_LANGUAGE:CUDA>:LAMINA_WITH_CUDA>)
 

@@ -154,36 +154,99 @@ TEMPLATE_TEST_CASE("A convolution's workspace serves any smaller batch or team",
 
 #if defined(LAMINA_WITH_CUDA)
 
-// im2col with room for so few pixels that its chunks cut through samples and rows.
-template <concepts::Scalar T, Index Pixels>
+// Here each launch has at most this many pixels, or one sample.
+template <concepts::Scalar T, Index Pixels = 1>
 struct Chunked {
   using Scalar = T;
   template <Geometry G>
-  using Compiled = detail::cuda::Im2colConvolution<
-      T, G, sizeof(T) * to_size(Pixels*(G.groups* G.depth() + G.out_channels))>;
+  using Compiled = detail::cuda::GemmConvolution<T, G, Pixels>;
 };
 
-TEMPLATE_TEST_CASE("An unfolded convolution is right however it is cut into chunks", "[backend]",
-                   float, double) {
-  using T = TestType;
+TEST_CASE("An implicit GEMM is right for any group, one sample at a time", "[backend]") {
   Dice dice{5};
-  for (const auto& way : {kernels<T, Chunked<T, 0>>, kernels<T, Chunked<T, 7>>}) {
-    for (const auto& kernel : way) {
-      INFO(describe(kernel.g));
-      for (const Index batch : {0, 1, 3}) {
-        Trial{dice, kernel, batch, dice.pick(activations), {}}.check(3);
-      }
-      REQUIRE(kernel.workspace({}, 7, true) == kernel.workspace({}, 1'000'000, true));
-    }
+  for (const auto& kernel : kernels<float, Chunked<float>>) {
+    INFO(describe(kernel.g));
+    Trial{dice, kernel, 3, dice.pick(activations), {}}.check(3);
   }
 }
 
-TEST_CASE("A 1x1 convolution unfolds nothing, unless it has a stride or padding", "[backend]") {
-  const auto bytes = [](const Kernel<float>& compiled) { return compiled.workspace({}, 2, false); };
-  using Way = Chunked<float, 7>;
-  CHECK(bytes(kernel<Way, WindowAxis{3, 1}, WindowAxis{5, 1}, 4, 2>()) == 0);
-  CHECK(bytes(kernel<Way, WindowAxis{3, 1}, WindowAxis{5, 1, 2}, 4, 2>()) > 0);
-  CHECK(bytes(kernel<Way, WindowAxis{3, 1, 1, 1}, WindowAxis{5, 1}, 4, 2>()) > 0);
+constexpr WindowAxis nine{9, 3, 1, 1};
+constexpr WindowAxis halved{9, 3, 2, 1};
+
+// These have every tile, with one split of the depth and with several, and sizes that overhang it.
+template <class Way>
+constexpr std::array tiled{
+    kernel<Way, nine, nine, 8, 12>(),        kernel<Way, halved, nine, 12, 24>(),
+    kernel<Way, nine, halved, 24, 68>(),     kernel<Way, halved, halved, 68, 40>(),
+    kernel<Way, nine, nine, 3, 20>(),        kernel<Way, halved, nine, 30, 66>(),
+    kernel<Way, halved, halved, 16, 40, 2>()};
+
+TEST_CASE("An implicit GEMM is right with every tile", "[backend]") {
+  Dice dice{7};
+  for (const auto& kernel : tiled<Usual<float>>) {
+    INFO(describe(kernel.g));
+    Trial{dice, kernel, 11, Activation::relu, {.dx_bias = true}}.check(11);
+    Trial{dice, kernel, 4, Activation::none, {.dx = false}}.check(4);
+  }
+}
+
+// Returns the output and two gradients of a convolution of small integers, which no precision
+// rounds. Each array begins `skipped` elements into its memory.
+std::array<Buffer<float>, 3> of_integers(const Kernel<float>& kernel, Queue<Tested> queue,
+                                         Index skipped) {
+  constexpr Index batch = 11;
+  const Geometry& g = kernel.g;
+  Dice dice{8};
+  const auto integers = [&](Index count) {
+    Buffer<float> buffer(count + 1);
+    for (Index i = 0; i <= count; ++i)
+      buffer[(i + skipped) % (count + 1)] = static_cast<float>(dice.below(9) - 4);
+    return buffer;
+  };
+  const auto x = integers(batch * g.in_size());
+  const auto weight = integers(g.depth() * g.out_channels);
+  const auto dy = integers(batch * g.out_size());
+  std::array results{dy, x, weight};
+  const ConvolutionOperands<float> operands{.batch = batch,
+                                            .x = x.data() + skipped,
+                                            .weight = weight.data() + skipped,
+                                            .y = results[0].data() + skipped,
+                                            .dy = dy.data() + skipped,
+                                            .dx = results[1].data() + skipped,
+                                            .dweight = results[2].data() + skipped};
+  kernel.forward(queue, operands);
+  kernel.backward(queue, operands);
+  return results;
+}
+
+TEST_CASE("Tensor cores and misaligned arrays give the same sums of integers", "[backend]") {
+  using detail::cuda::tensor_core_passes;
+  const auto same = [](const auto& expected, const auto& found, Index skipped) {
+    bool equal = true;
+    for (std::size_t kind = 0; kind < found.size(); ++kind) {
+      const Index size = found[kind].size();
+      for (Index i = 0; i < size; ++i) {
+        equal = equal && found[kind]((i + skipped) % size) == expected[kind](i);
+      }
+    }
+    return equal;
+  };
+  for (const auto& kernel : tiled<Chunked<float, 1000>>) {
+    INFO(describe(kernel.g));
+    const auto expected = of_integers(kernel, {}, 0);
+    CHECK(same(expected, of_integers(kernel, {}, 1), 1));
+    if (!detail::cuda::has_tensor_cores()) continue;
+    const Queue<Tested> tf32{.tensor_core_passes = tensor_core_passes<Precision::tf32>};
+    const Queue<Tested> bf16{.tensor_core_passes = tensor_core_passes<Precision::bf16>};
+    CHECK(same(expected, of_integers(kernel, tf32, 0), 0));
+    CHECK(same(expected, of_integers(kernel, bf16, 0), 0));
+  }
+}
+
+TEST_CASE("An image too large for the GPU's indices is refused", "[backend]") {
+  constexpr WindowAxis huge{Index{1} << 15, 3, 1, 1};
+  const auto forward = kernel<Chunked<float>, huge, huge, 1, 1>().forward;
+  REQUIRE_THROWS_WITH(forward({}, {.batch = 1}), Contains("this has 32770 x 32770"));
 }
 
 #endif

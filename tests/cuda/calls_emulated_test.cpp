@@ -120,7 +120,21 @@ cublasComputeType_t compute_type() {
 TEST_CASE("Products are in full precision unless the model's type says otherwise") {
   REQUIRE(compute_type<>() == CUBLAS_COMPUTE_32F);
   REQUIRE(compute_type<Tf32>() == CUBLAS_COMPUTE_32F_FAST_TF32);
-  REQUIRE(compute_type<Bf16>() == CUBLAS_COMPUTE_32F_FAST_16BF);
+  REQUIRE(compute_type<Bf16>() == CUBLAS_COMPUTE_32F_FAST_TF32);
+}
+
+TEST_CASE("A large product in Bf16 has 16-bit operands, and its bias takes no launch") {
+  using namespace detail;
+  constexpr Index size = 1024;
+  Tensor<Shape<2, size, size>, Cuda> memory;
+  const Matrix<const float> a{memory.data(), size, size};
+  Queue<Cuda> queue = Queue<Cuda>::current(Precision::bf16);
+  Storage<Cuda> scratch{MatrixKernels<Cuda, float>::workspace(queue)};
+  queue.workspace = Workspace{scratch.data()};
+  emulator::reset_counters();
+  gemm<Cuda, float>(queue, a, a, {memory.data() + size * size, size, size}, {.bias = a.data});
+  CHECK(emulator::counters().last_operand_type == CUDA_R_16BF);
+  CHECK(emulator::counters().launches == 2);
 }
 
 TEST_CASE("Too little memory is an error with the bytes, after which training goes on") {

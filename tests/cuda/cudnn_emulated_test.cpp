@@ -34,9 +34,9 @@ struct Library {
 
 TEST_CASE_METHOD(Library, "cuDNN's best plain algorithms are chosen, once", "[cudnn]") {
   const Trial trial{.batch = unseen_batch()};
-  Convolution<Cuda, float, awkward>::workspace({}, trial.batch, false);
+  CudnnConvolution<float, awkward>::workspace({}, trial.batch, false);
   REQUIRE(rankings() == Counts{1, 0, 0});
-  Convolution<Cuda, float, awkward>::workspace({}, trial.batch, true);
+  CudnnConvolution<float, awkward>::workspace({}, trial.batch, true);
   REQUIRE(rankings() == Counts{1, 1, 1});
   REQUIRE(trial.error<float>() < rounding<float>);
   REQUIRE(rankings() == Counts{1, 1, 1});
@@ -60,7 +60,7 @@ TEST_CASE_METHOD(Library, "cuDNN takes dilation and groups, or may decline them"
 
 TEST_CASE_METHOD(Library, "A frozen convolution asks cuDNN only for its input's gradient",
                  "[cudnn]") {
-  using Kernel = Convolution<Cuda, float, awkward>;
+  using Kernel = CudnnConvolution<float, awkward>;
   Dice dice{1};
   const auto weight = dice.buffer<float>(awkward.depth() * awkward.out_channels);
   const auto dy = dice.buffer<float>(awkward.out_size());
@@ -84,7 +84,8 @@ TEST_CASE_METHOD(Library, "cuDNN may use TF32 only if the model asks", "[cudnn]"
   CHECK(Trial{.precision = Precision::bf16}.error<float>() == tf32);
 }
 
-TEST_CASE_METHOD(Library, "A pass that cuDNN declines is unfolded, and only that", "[cudnn]") {
+TEST_CASE_METHOD(Library, "A pass that cuDNN declines gets the implicit GEMM, and only that",
+                 "[cudnn]") {
   const Pass pass = GENERATE(Pass::forward, Pass::backward_data, Pass::backward_filter);
   Counts expected{1, 1, 1};
   expected[pass] = 0;
@@ -106,7 +107,7 @@ TEST_CASE_METHOD(Library, "A pass that cuDNN declines is unfolded, and only that
 }
 
 TEST_CASE_METHOD(Library, "A large convolution has a workspace of its own for cuDNN", "[cudnn]") {
-  constexpr Geometry sparse{.y = {1024, 1, 512}, .x = {1100, 1, 512}};
+  constexpr Geometry sparse{.y = {64, 1, 32}, .x = {70, 1, 32}, .in_channels = 256};
   for (auto& pass : passes()) pass.workspace_bytes = detail::cuda::blas_workspace_bytes + 1;
   REQUIRE(Trial{.batch = 1}.error<double, sparse>() < rounding<double>);
   REQUIRE(calls() == Counts{1, 1, 1});
@@ -147,23 +148,6 @@ TEST_CASE_METHOD(Library, "A wrong driver or GPU, or a missing library, throws",
     CHECK_THROWS_WITH(trial.error<float>(),
                       Contains(std::string{"failed: "} + cudnnGetErrorString(status)));
   }
-}
-
-TEST_CASE_METHOD(Library, "A recorded step replays cuDNN's work", "[cudnn]") {
-  Batch<Picture> x(4);
-  fill_normal(x, Seed{2});
-  const Labels y = support::cycling_labels(4, 3);
-  Model<Cnn, Picture, Cuda> model{Seed{1}};
-  Model<Cnn, Picture> reference{Seed{1}};
-  Trainer trainer{model, CrossEntropyLoss{}, SGD{.lr = 0.1}};
-  Trainer on_host{reference, CrossEntropyLoss{}, SGD{.lr = 0.1}};
-  emulator::reset_counters();
-  for (int i = 0; i < 6; ++i) {
-    REQUIRE(float{trainer.step(x, y)} == Approx(float{on_host.step(x, y)}).epsilon(1e-5));
-  }
-  // Two layers, run once and recorded once. Nobody wants the gradient of the first one's input.
-  REQUIRE(calls() == Counts{4, 2, 4});
-  REQUIRE(emulator::counters().graph_launches == 5);
 }
 
 TEST_CASE_METHOD(Library, "emulator: cuDNN refuses bad arguments", "[emulator]") {

@@ -7,43 +7,27 @@
 namespace cudnn_test {
 
 using namespace cudnn_trial;
-using detail::cuda::CudnnConvolution;
-using detail::cuda::Im2colConvolution;
 
 // At namespace scope, since nvcc 13.0 crashes on local ones as template arguments here.
 constexpr Index most = (Index{1} << 31) - 1;
-constexpr Geometry largest{.y = {}, .x = {.in = most}};
-constexpr Geometry too_large{.y = {}, .x = {.in = most + 1}};
-constexpr Geometry uneven{.y = {}, .x = {.in = 4, .kernel = 2, .windows = 4}};
-constexpr Geometry depthwise{.y = {}, .x = {}, .in_channels = 2, .out_channels = 2, .groups = 2};
-constexpr Geometry common{
-    .y = {64, 3, 1, 1}, .x = {64, 3, 1, 1}, .in_channels = 8, .out_channels = 8};
+constexpr Geometry wide{.y = {8}, .x = {8}, .in_channels = 128, .out_channels = 128};
 
-TEST_CASE("Layers convolve through cuDNN unless one sample is too large for it", "[cudnn]") {
-  STATIC_REQUIRE(
-      std::derived_from<Convolution<Cuda, float, largest>, CudnnConvolution<float, largest>>);
-  STATIC_REQUIRE(
-      std::derived_from<Convolution<Cuda, float, too_large>, Im2colConvolution<float, too_large>>);
-#if defined(LAMINA_CUDA_EMULATED)
-  // cuDNN's descriptors do take the largest. Its heuristics promise nothing for such a width.
-  REQUIRE(Convolution<Cuda, float, largest>::workspace({}, 2, true) > 0);
-#endif
+TEST_CASE("cuDNN cannot describe uneven padding, or a sample too large for an int", "[cudnn]") {
+  using detail::cuda::fits_cudnn;
+  CHECK(fits_cudnn({.y = {}, .x = {.in = most}}));
+  CHECK(!fits_cudnn({.y = {}, .x = {.in = most + 1}}));
+  CHECK(!fits_cudnn({.y = {}, .x = {.in = 4, .kernel = 2, .windows = 4}}));
 }
 
-TEST_CASE("Uneven padding and depthwise convolutions stay with our own kernels", "[cudnn]") {
-  using detail::cuda::DirectConvolution;
-  STATIC_REQUIRE(
-      std::derived_from<Convolution<Cuda, float, uneven>, Im2colConvolution<float, uneven>>);
-  STATIC_REQUIRE(
-      std::derived_from<Convolution<Cuda, float, depthwise>, DirectConvolution<float, depthwise>>);
-}
-
-TEST_CASE("A batch beyond cuDNN's limit needs no more workspace than a piece of it", "[cudnn]") {
-  const auto bytes = [](Index batch) {
-    return Convolution<Cuda, float, common>::workspace({}, batch, true);
+TEST_CASE("A layer uses cuDNN for many channels and pixels, on the tensor cores", "[cudnn]") {
+  const auto passes = [](Index batch, Precision precision) {
+    const Started started;
+    CHECK(Trial{batch, precision}.error<float, wide, Convolution<Cuda, float, wide>>() < 0x1p-7);
+    return started.counts();
   };
-  REQUIRE(bytes((Index{1} << 32) / common.in_size()) == bytes(512));
-  REQUIRE(bytes(512) < std::size_t{400} << 20U);
+  CHECK(passes(8, Precision::tf32) == Counts{1, 1, 1});
+  CHECK(passes(7, Precision::tf32) == Counts{});
+  CHECK(passes(8, Precision::full) == Counts{});
 }
 
 TEMPLATE_TEST_CASE("cuDNN is right however the batch is cut into pieces", "[cudnn]", float,
@@ -71,7 +55,7 @@ constexpr Geometry any_size{
 TEST_CASE("cuDNN takes an image whose size is dynamic, in a larger one's workspace", "[cudnn]") {
   const Trial trial{.batch = 11, .room = InputSize{12, 13}};
   const Started started;
-  CHECK(trial.error<float, awkward, Convolution<Cuda, float, any_size>>() < rounding<float>);
+  CHECK(trial.error<float, awkward, CudnnConvolution<float, any_size>>() < rounding<float>);
   CHECK(started.counts() == Counts{1, 1, 1});
   using Chunked = CudnnConvolution<float, any_size, 4 * awkward.in_size()>;
   CHECK(trial.error<float, awkward, Chunked>() < rounding<float>);
@@ -87,7 +71,7 @@ TEST_CASE("A lower precision rounds cuDNN's floats no further than TF32", "[cudn
 
 TEST_CASE("cuDNN gives the same bits every time", "[cudnn]") {
   const auto run = [] {
-    return Trial{.batch = 64}.run<Convolution<Cuda, float, awkward>, float, awkward>();
+    return Trial{.batch = 64}.run<CudnnConvolution<float, awkward>, float, awkward>();
   };
   const Started started;
   REQUIRE(bool{run() == run()});

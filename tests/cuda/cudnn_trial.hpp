@@ -1,4 +1,4 @@
-// Runs a convolution through cuDNN beside the unfolded one, which has tests of its own.
+// Runs a convolution through cuDNN beside the implicit GEMM, which has tests of its own.
 #pragma once
 
 #include <algorithm>
@@ -13,6 +13,7 @@
 namespace cudnn_trial {
 
 using namespace harness;
+using detail::cuda::CudnnConvolution;
 
 // No two extents are alike, and a sample's bytes are no multiple of 16.
 inline constexpr Geometry awkward{
@@ -88,11 +89,11 @@ struct Trial {
   }
 
   // The most by which a result is off, over the largest magnitude of its kind.
-  template <concepts::Scalar T, Geometry G = awkward, class Way = Convolution<Cuda, T, G>>
+  template <concepts::Scalar T, Geometry G = awkward, class Way = CudnnConvolution<T, G>>
   double error() const {
     const auto found = run<Way, T, G>();
     const auto expected =
-        Trial{batch, Precision::full, skipped}.run<detail::cuda::Im2colConvolution<T, G>, T, G>();
+        Trial{batch, Precision::full, skipped}.run<detail::cuda::GemmConvolution<T, G>, T, G>();
     double worst = 0;
     for (std::size_t kind = 0; kind < found.size(); ++kind) {
       REQUIRE(found[kind].margins_intact());
@@ -114,10 +115,11 @@ template <concepts::Scalar T>
 inline constexpr double rounding = 10 * tolerance<T>;
 
 template <concepts::Scalar T, Index Samples>
-using InPieces = detail::cuda::CudnnConvolution<T, awkward, Samples * awkward.in_size()>;
+using InPieces = CudnnConvolution<T, awkward, Samples * awkward.in_size()>;
 
-using Picture = Shape<3, 9, 8>;
-using Cnn = Sequential<Conv2d<4, 3, Padding<1>>, Tanh, Conv2d<6, 3, Stride<2>, NoBias>, Sigmoid,
-                       Flatten, Linear<3>>;
+// With TF32 and four samples or more, cuDNN takes the second layer, and leaves the narrow first
+// one.
+using Picture = Shape<3, 13, 12>;
+using Cnn = Sequential<Conv2d<128, 1>, Tanh, Conv2d<130, 1>, Sigmoid, Flatten, Linear<3>>;
 
 }  // namespace cudnn_trial

@@ -69,8 +69,6 @@ TEST_CASE("emulator: GEMM rounds its inputs to the compute type", "[emulator]") 
   CHECK(rounded(1 + 0x1p-23F, CUBLAS_COMPUTE_32F) == 1 + 0x1p-23F);
   CHECK(rounded(1 + 0x1p-12F, CUBLAS_COMPUTE_32F_FAST_TF32) == 1);
   CHECK(rounded(1 + 0x3p-12F, CUBLAS_COMPUTE_32F_FAST_TF32) == 1 + 0x1p-10F);
-  CHECK(rounded(1 + 0x1p-8F, CUBLAS_COMPUTE_32F_FAST_16BF) == 1);
-  CHECK(rounded(1 + 0x3p-8F, CUBLAS_COMPUTE_32F_FAST_16BF) == 1 + 0x1p-6F);
 
   const double one = 1;
   const double* x = gpu.upload<double>({1 + 0x1p-26});

@@ -45,7 +45,7 @@ endfunction()
 if(LAMINA_CHECK_NVCC)
   add_slice(lamina_single_header_nvcc_tests cu optim/pytorch_test.cpp)
   lamina_use_nvcc(lamina_single_header_nvcc_tests
-                  "lamina_cuda_dependencies;$<TARGET_NAME_IF_EXISTS:lamina_cudnn_dependencies>")
+                  "lamina_cuda_dependencies")
 endif()
 
 if(LAMINA_TEST_FOLDERS AND NOT "single_header" IN_LIST LAMINA_TEST_FOLDERS)

@@ -37,7 +37,7 @@ constexpr Precision precision_of() {
 }
 
 // Returns the queue for a model with these options. Nothing else refers to the CPU's bfloat16
-// kernels, so they are compiled only if they may run.
+// kernels or to the GPU's convolutions for tensor cores, so they are compiled only if they may run.
 template <concepts::Device D, class T, PrecisionOption... Options>
 Queue<D> model_queue() {
   constexpr Precision precision = precision_of<Options...>();
@@ -47,6 +47,12 @@ Queue<D> model_queue() {
                 (forced || has_bf16_instructions)) {
     if (forced || bf16_is_faster()) queue.bf16 = &cpu::bf16_kernels_of<cpu::Bf16Product<T>>;
   }
+#if defined(LAMINA_WITH_CUDA)
+  if constexpr (std::same_as<D, Cuda> && std::same_as<T, float> && precision != Precision::full &&
+                cuda::has_tensor_cores()) {
+    queue.tensor_core_passes = cuda::tensor_core_passes<precision>;
+  }
+#endif
   return queue;
 }
 

@@ -52,6 +52,7 @@ struct Counters {
   /// These two include captured products. Without a workspace cuBLAS allocates its own.
   std::size_t gemms_without_workspace = 0;
   std::optional<cublasComputeType_t> last_compute_type{};
+  std::optional<cudaDataType> last_operand_type{};
 };
 
 Counters counters();

@@ -31,17 +31,20 @@ auto map(const Operand& operand) {
       Eigen::OuterStride<>{operand.stride}};
 }
 
-/// Keeps 7 bits of the fraction. Ties go to even.
-float round_to_bf16(float x) {
-  const auto bits = std::bit_cast<std::uint32_t>(x);
-  return std::isnan(x) ? x : std::bit_cast<float>((bits + 0x7FFFU + (bits >> 16 & 1U)) & ~0xFFFFU);
-}
-
 /// A copy in the orientation of the product, which leaves Eigen one kind of product to compile.
 template <class T, class Round>
 Matrix<T> load(const Operand& operand, Round round) {
-  if (operand.transposed) return map<T>(operand).transpose().unaryExpr(round);
-  return map<T>(operand).unaryExpr(round);
+  const auto widen = [](std::uint16_t bits) {
+    return T{std::bit_cast<float>(unsigned{bits} << 16U)};
+  };
+  Matrix<T> copy;
+  if (operand.element == 2) {
+    copy = map<std::uint16_t>(operand).unaryExpr(widen);
+  } else {
+    copy = map<T>(operand).unaryExpr(round);
+  }
+  if (operand.transposed) copy.transposeInPlace();
+  return copy;
 }
 
 template <class T, class Round>
@@ -51,6 +54,7 @@ void multiply_as(const Product& product, Round round) {
     c.setZero();
   else
     c *= static_cast<T>(product.beta);
+  if (product.bias.data != nullptr) c.colwise() += map<T>(product.bias).col(0);
   if (!product.reads_inputs()) return;
   const Matrix<T> ab = load<T>(product.a, round) * load<T>(product.b, round);
   c += static_cast<T>(product.alpha) * ab;
@@ -70,9 +74,6 @@ void multiply(const Product& product) {
       break;
     case CUBLAS_COMPUTE_32F_FAST_TF32:
       multiply_as<float>(product, [](float x) { return round_to_tf32(x); });
-      break;
-    case CUBLAS_COMPUTE_32F_FAST_16BF:
-      multiply_as<float>(product, [](float x) { return round_to_bf16(x); });
       break;
     default:
       multiply_as<float>(product, [](float x) { return x; });

@@ -14,9 +14,10 @@ struct Operand {
   std::ptrdiff_t columns;
   std::ptrdiff_t stride;
   bool transposed = false;
+  std::ptrdiff_t element = 4;  // bytes, of a bfloat16, a float or a double
 };
 
-/// c = alpha * a * b + beta * c. The elements are doubles for CUBLAS_COMPUTE_64F, else floats.
+/// c = alpha * a * b + beta * c, and then the bias, if it has data, is added to each column.
 struct Product {
   Operand a;
   Operand b;
@@ -24,6 +25,7 @@ struct Product {
   double alpha;
   double beta;
   cublasComputeType_t compute_type;
+  Operand bias{};
 
   bool reads_inputs() const { return alpha != 0 && a.rows != 0 && a.columns != 0; }
 };

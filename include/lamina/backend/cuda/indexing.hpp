@@ -21,9 +21,10 @@ struct Division {
 // `Divisor` in backend/geometry.hpp does the same for 64-bit indices, at four times the cost.
 class IntDivisor {
  public:
+  constexpr IntDivisor() : IntDivisor(1) {}
   // The factor is 2^(31 + shift) / value, rounded up, where 2^shift is the first power of two that
   // reaches the value.
-  constexpr explicit IntDivisor(Index value = 1) : value_(static_cast<int>(value)) {
+  constexpr explicit IntDivisor(Index value) : value_(static_cast<int>(value)) {
     while (Index{1} << shift_ < value) ++shift_;
     factor_ = static_cast<std::uint32_t>(divide_up(Index{1} << (31 + shift_), value));
   }

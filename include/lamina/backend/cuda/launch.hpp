@@ -68,7 +68,10 @@ __global__ void __launch_bounds__(threads_of<Kernel>, resident_blocks_of<Kernel>
     run_block(Kernel kernel) {
   extern __shared__ __align__(16) double shared[];
   wait_for_earlier_kernels();
-  kernel(Index{blockIdx.x}, static_cast<int>(threadIdx.x), shared);
+  // This lets the compiler divide the thread's index by shifting.
+  const int thread = static_cast<int>(threadIdx.x);
+  __builtin_assume(thread >= 0 && thread < threads_of<Kernel>);
+  kernel(Index{blockIdx.x}, thread, shared);
 }
 
 // Returns whether a kernel was compiled with the wait above. Its PTX may be for an older GPU.

@@ -1,92 +1,16 @@
-// Implements the GPU's matrix operations: GEMM through cuBLAS, with a second kernel for the bias
-// and the activation.
+// Implements the GPU's GEMM with its epilogue. cuBLAS or cuBLASLt multiplies, and a second kernel
+// does what remains of the epilogue.
 #pragma once
 
-#include <algorithm>
 #include <concepts>
-#include <limits>
+#include <cstddef>
 
+#include "lamina/backend/cuda/gemm/bf16_operands.hpp"
+#include "lamina/backend/cuda/gemm/blas_lt.hpp"
 #include "lamina/backend/cuda/matrix_passes.hpp"
 
 namespace lamina::inline LAMINA_ISA::detail {
 namespace cuda {
-
-// Converts an extent to the int that cuBLAS takes, or throws if it is too large.
-inline int blas_size(Index size) {
-  if (size > (std::numeric_limits<int>::max)()) fail("cuBLAS cannot take an extent of ", size);
-  return static_cast<int>(size);
-}
-
-// The operation and leading dimension that describe a matrix's transpose to cuBLAS. cuBLAS is
-// column-major, so it already sees a row-major matrix as its transpose.
-struct Transposed {
-  cublasOperation_t operation;
-  int leading;
-
-  template <concepts::ViewElement T>
-  static Transposed of(const Matrix<T>& m) {
-    // The stride of an axis with one element may be anything, but cuBLAS still checks it, so it is
-    // raised to a valid value.
-    const bool by_rows = m.column_stride == 1 && (m.rows == 1 || m.row_stride >= m.columns);
-    if (by_rows) return {CUBLAS_OP_N, blas_size((std::max)(m.row_stride, m.columns))};
-    return {CUBLAS_OP_T, blas_size((std::max)(m.column_stride, m.rows))};
-  }
-};
-
-template <concepts::Scalar T>
-cublasComputeType_t compute_type(Precision precision) {
-  if (std::same_as<T, double>) return CUBLAS_COMPUTE_64F;
-  if (precision == Precision::full) return CUBLAS_COMPUTE_32F;
-  return precision == Precision::tf32 ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F_FAST_16BF;
-}
-
-template <concepts::Scalar T>
-inline constexpr cudaDataType blas_type = std::same_as<T, double> ? CUDA_R_64F : CUDA_R_32F;
-
-// Computes c = a b, or c += a b if `accumulate` is set. For column-major cuBLAS that is c^T = b^T
-// a^T.
-template <concepts::Scalar T>
-void gemm(Precision precision, const Matrix<const T>& a, const Matrix<const T>& b,
-          const Matrix<T>& c, bool accumulate) {
-  constexpr cudaDataType type = blas_type<T>;
-  const Transposed left = Transposed::of(b);
-  const Transposed right = Transposed::of(a);
-  const T alpha = 1;
-  const T beta = accumulate ? 1 : 0;
-  const RuntimeLock runtime;
-  check(cublasGemmEx(runtime->blas, left.operation, right.operation, blas_size(c.columns),
-                     blas_size(c.rows), blas_size(a.columns), &alpha, b.data, type, left.leading,
-                     a.data, type, right.leading, &beta, c.data, type,
-                     blas_size((std::max)(c.row_stride, c.columns)), compute_type<T>(precision),
-                     CUBLAS_GEMM_DEFAULT),
-        "cublasGemmEx");
-}
-
-// This gives the number of GEMMs in a batch, and the distances between their matrices, which cuBLAS
-// does not allow to be zero.
-struct GemmBatch {
-  Index count = 1;
-  Index a_stride = 0;
-  Index b_stride = 0;
-  Index c_stride = 0;
-};
-
-// Computes c = factor a b, or adds that to c, for each GEMM of a batch. No matrix may be empty.
-template <concepts::Scalar T>
-void batched_gemm(Precision precision, const GemmBatch& batch, T factor, const Matrix<const T>& a,
-                  const Matrix<const T>& b, const Matrix<T>& c, bool accumulate) {
-  const Transposed of_a = Transposed::of(a);
-  const Transposed of_b = Transposed::of(b);
-  const T beta = accumulate ? 1 : 0;
-  const RuntimeLock runtime;
-  check(cublasGemmStridedBatchedEx(
-            runtime->blas, of_b.operation, of_a.operation, blas_size(c.columns), blas_size(c.rows),
-            blas_size(a.columns), &factor, b.data, blas_type<T>, of_b.leading, batch.b_stride,
-            a.data, blas_type<T>, of_a.leading, batch.a_stride, &beta, c.data, blas_type<T>,
-            blas_size((std::max)(c.row_stride, c.columns)), batch.c_stride, blas_size(batch.count),
-            compute_type<T>(precision), CUBLAS_GEMM_DEFAULT),
-        "cublasGemmStridedBatchedEx");
-}
 
 // Computes c = activation(c + bias). If `written` is false, c is taken to be zero and is not read.
 template <concepts::Scalar T>
@@ -94,30 +18,118 @@ struct ApplyEpilogue {
   Matrix<T> c;
   Epilogue<T> epilogue;
   bool written;
+  Divisor<dynamic> columns{c.columns};
 
   LAMINA_DEVICE void operator()(Index i) const {
-    const Index column = i % c.columns;
-    T& element = c.data[i / c.columns * c.row_stride + column];
+    const Index row = columns.quotient(i);
+    const Index column = i - row * c.columns;
+    T& element = c.data[row * c.row_stride + column];
     const T bias = epilogue.bias != nullptr ? epilogue.bias[column] : T(0);
     element = activate(epilogue.activation, (written ? element : T(0)) + bias);
   }
 };
 
+// Adds the bias to a finished product, and applies the activation.
+template <concepts::Scalar T>
+void apply_epilogue(Queue<Cuda> queue, const Matrix<T>& c, const Epilogue<T>& epilogue) {
+  if (epilogue.bias == nullptr && epilogue.activation == Activation::none) return;
+  if (epilogue.bias == nullptr && c.row_stride == c.columns) {
+    for_each(queue, c.rows * c.columns, Activate{epilogue.activation}, c.data,
+             static_cast<const T*>(c.data));
+  } else {
+    for_each_index(c.rows * c.columns, ApplyEpilogue<T>{c, epilogue, true});
+  }
+}
+
+template <concepts::Scalar T>
+void multiply(Queue<Cuda> queue, const BlasOperand& a, const BlasOperand& b, const Matrix<T>& c,
+              Epilogue<T> epilogue) {
+  bool fused = false;
+  if constexpr (std::same_as<T, float>) {
+    fused = epilogue.bias != nullptr &&
+            gemm_with_bias(queue.precision, a, b, c, epilogue.bias, epilogue.accumulate);
+  }
+  if (fused) {
+    epilogue.bias = nullptr;
+  } else {
+    gemm(queue.precision, a, b, c, epilogue.accumulate);
+  }
+  apply_epilogue(queue, c, epilogue);
+}
+
+// Returns the first or the second half of a matrix's rows. The first is a multiple of 8 rows, if it
+// can be, so that the second stays aligned.
+template <concepts::ViewElement T>
+Matrix<T> half_of(Matrix<T> m, bool second) {
+  const Index middle = m.rows < 16 ? m.rows / 2 : m.rows / 16 * 8;
+  if (second) m.data += middle * m.row_stride;
+  m.rows = second ? m.rows - middle : middle;
+  return m;
+}
+
+// Multiplies with operands that are rounded into `scratch`, which has this many `words`. If they do
+// not fit, it halves the longest of the three extents.
+template <std::same_as<float> T>
+void multiply_in_bf16(Queue<Cuda> queue, const Matrix<const T>& a, const Matrix<const T>& b,
+                      const Matrix<T>& c, const Epilogue<T>& epilogue, Word* scratch, Index words) {
+  BlasOperand left = BlasOperand::of(a);
+  BlasOperand right = BlasOperand::of(b);
+  if (bf16_words_for(left, right) <= words) {
+    round_to_bf16(left, right, scratch);
+    multiply(queue, left, right, c, epilogue);
+    return;
+  }
+  for (int half = 0; half < 2; ++half) {
+    const bool second = half == 1;
+    const auto columns = [second](const auto& m) {
+      return half_of(m.transposed(), second).transposed();
+    };
+    Epilogue<T> part = epilogue;
+    if (a.columns >= c.rows && a.columns >= c.columns) {
+      if (second) part.accumulate = true;
+      if (!second) part = Epilogue<T>{.accumulate = epilogue.accumulate};
+      multiply_in_bf16(queue, columns(a), half_of(b, second), c, part, scratch, words);
+    } else if (c.rows >= c.columns) {
+      multiply_in_bf16(queue, half_of(a, second), b, half_of(c, second), part, scratch, words);
+    } else {
+      if (part.bias != nullptr) part.bias += columns(c).data - c.data;
+      multiply_in_bf16(queue, a, columns(b), columns(c), part, scratch, words);
+    }
+  }
+}
+
 }  // namespace cuda
 
 template <concepts::Scalar T>
 struct MatrixKernels<Cuda, T> : cuda::MatrixPasses<T> {
-  static std::size_t workspace(Queue<Cuda> queue) { return queue.workspace.used(); }
+  static std::size_t workspace(Queue<Cuda> queue) {
+    take_bf16_scratch(queue);
+    return queue.workspace.used();
+  }
 
   static void gemm(Queue<Cuda> queue, const Matrix<const T>& a, const Matrix<const T>& b,
                    const Matrix<T>& c, const Epilogue<T>& epilogue) {
     if (c.rows == 0 || c.columns == 0) return;
-    const bool empty = a.columns == 0;
-    if (!empty) cuda::gemm(queue.precision, a, b, c, epilogue.accumulate);
-    if (empty || epilogue.bias != nullptr || epilogue.activation != Activation::none) {
+    if (a.columns == 0) {
       cuda::for_each_index(c.rows * c.columns,
-                           cuda::ApplyEpilogue<T>{c, epilogue, !empty || epilogue.accumulate});
+                           cuda::ApplyEpilogue<T>{c, epilogue, epilogue.accumulate});
+      return;
     }
+    if constexpr (std::same_as<T, float>) {
+      cuda::Word* scratch = take_bf16_scratch(queue);
+      if (scratch != nullptr && cuda::gains_from_bf16(c.rows, a.columns, c.columns)) {
+        cuda::multiply_in_bf16(queue, a, b, c, epilogue, scratch, cuda::bf16_scratch_words);
+        return;
+      }
+    }
+    cuda::multiply(queue, cuda::BlasOperand::of(a), cuda::BlasOperand::of(b), c, epilogue);
+  }
+
+ private:
+  static cuda::Word* take_bf16_scratch(Queue<Cuda>& queue) {
+    if (!std::same_as<T, float> || queue.precision != Precision::bf16 || !cuda::has_tensor_cores())
+      return nullptr;
+    return queue.workspace.take<cuda::Word>(cuda::bf16_scratch_words);
   }
 };
 

@@ -17,7 +17,12 @@ namespace lamina::inline LAMINA_ISA {
 struct Cuda {};
 
 namespace detail {
+
+struct Geometry;
+
 namespace cuda {
+
+struct ConvolutionPasses;
 
 // A device tag for pinned (page-locked) host memory, which the GPU can copy in the background.
 struct Pinned {};
@@ -98,6 +103,8 @@ template <>
 struct Queue<Cuda> {
   Precision precision = Precision::full;
   Workspace workspace{};
+  // If this is set, it gives the kernels with which a convolution uses the tensor cores.
+  cuda::ConvolutionPasses (*tensor_core_passes)(const Geometry&) = nullptr;
 
   static Queue current(Precision allowed = {}) { return {.precision = allowed}; }
 

@@ -66,9 +66,12 @@ LAMINA_DEVICE inline bool is_last_block(unsigned* counter, unsigned blocks, int 
   __syncthreads();
   bool last = false;
   if (thread == 0) {
-    __threadfence();
-    last = atomicInc(counter, blocks - 1) == blocks - 1;
-    __threadfence();
+    unsigned before = 0;
+    asm volatile("atom.acq_rel.gpu.inc.u32 %0, [%1], %2;"
+                 : "=r"(before)
+                 : "l"(counter), "r"(blocks - 1)
+                 : "memory");
+    last = before == blocks - 1;
   }
   return __syncthreads_or(last) != 0;
 #else

@@ -25,15 +25,45 @@ constexpr bool fits_cudnn(const Geometry& g) {
 }
 
 // Adds a weight gradient from cuDNN to Lamina's. Lamina's weights are a matrix with a column for
-// each filter, and cuDNN's filters are its transpose.
-template <concepts::Scalar T, Geometry G>
+// each filter, and cuDNN's filters are its transpose. A block moves a square through shared memory,
+// so that both the reads and the writes are contiguous.
+template <concepts::Scalar T>
 struct AddFilters {
+  static constexpr int side = 32;
+  static constexpr int rows_at_once = block_threads / side;
+
   const T* filters;
   T* weights;
+  int depth;
+  int outputs;
+  IntDivisor squares_across{divide_up(outputs, side)};
 
-  LAMINA_DEVICE void operator()(Index i) const {
-    constexpr Geometry g = G;
-    weights[i] += filters[i % g.out_channels * g.depth() + i / g.out_channels];
+  void launch() const {
+    for_each_block(divide_up(depth, side) * squares_across.value(), sizeof(T) * side * (side + 1),
+                   *this);
+  }
+
+  LAMINA_DEVICE void operator()(Index block, int thread, void* shared) const {
+    T* square = static_cast<T*>(shared);
+    const auto [down, across] = squares_across.divide(static_cast<int>(block));
+    const int lane = thread % side;
+    LAMINA_DEVICE_UNROLL
+    for (int i = 0; i < side; i += rows_at_once) {
+      const int row = i + thread / side;
+      const int filter = across * side + row;
+      const int k = down * side + lane;
+      if (filter < outputs && k < depth)
+        square[row * (side + 1) + lane] = filters[filter * depth + k];
+    }
+    __syncthreads();
+    LAMINA_DEVICE_UNROLL
+    for (int i = 0; i < side; i += rows_at_once) {
+      const int row = i + thread / side;
+      const int filter = across * side + lane;
+      const int k = down * side + row;
+      if (filter < outputs && k < depth)
+        weights[k * outputs + filter] += square[lane * (side + 1) + row];
+    }
   }
 };
 
@@ -50,9 +80,9 @@ class CudnnConvolution {
   // smaller batch or image too.
   static std::size_t workspace(Queue<Cuda> queue, Index batch, bool training, InputSize size = {}) {
     const Geometry g = G.at(size);
-    for_each_chunk(g, batch, [&](Range samples) {
+    for_each_chunk(g, Operands{.batch = batch}, chunk_samples(g), [&](const Operands& part) {
       if (!fits_cudnn(g)) return;
-      const dnn::Problem problem = problem_of(queue, g, samples.size());
+      const dnn::Problem problem = problem_of(queue, g, part.batch);
       dnn::algorithm_for<dnn::Forward>(problem);
       if (!training) return;
       dnn::algorithm_for<dnn::BackwardData>(problem);
@@ -63,38 +93,27 @@ class CudnnConvolution {
     const auto in_a_chunk = [samples](Index each) {
       return (std::min)(samples * each, (std::max)(Elements, each));
     };
-    if (training) queue.workspace.take<T>(in_a_chunk(g.out_size()));
-    const std::size_t fallback_bytes = Fallback::workspace(queue, samples, training, size);
+    if (training) queue.workspace.take<T>(batch * g.out_size());
     const Scratch scratch{queue, in_a_chunk(g.in_size()) + in_a_chunk(g.out_size())};
-    return (std::max)(queue.workspace.used(), fallback_bytes);
+    return queue.workspace.used();
   }
 
   static void forward(Queue<Cuda> queue, const Operands& op) {
     const Geometry g = G.at(op.size);
-    for_each_chunk(g, op.batch, [&](Range samples) {
-      const Operands part = part_of(g, op, samples);
+    for_each_chunk(g, op, chunk_samples(g), [&](const Operands& part) {
       if (!fits_cudnn(g) || !try_forward(queue, g, part)) Fallback::forward(queue, part);
     });
   }
 
-  static void backward(Queue<Cuda> queue, const Operands& op) {
-    if (!op.wants_gradients()) return;
-    const Geometry g = G.at(op.size);
-    // This is the gradient with respect to the activation's input.
-    T* dz = queue.workspace.take<T>((std::min)(op.batch, chunk_samples(g)) * g.out_size());
-    for_each_chunk(g, op.batch, [&](Range samples) {
-      Operands rest = part_of(g, op, samples);
-      if (op.activation != Activation::none) {
-        for_each(queue, rest.batch * g.out_size(), ActivationGradient{op.activation}, dz,
-                 static_cast<const T*>(rest.y), rest.dy);
-        rest.dy = dz;
-        rest.activation = Activation::none;
-      }
+  static void backward(Queue<Cuda> queue, const Operands& given) {
+    if (!given.wants_gradients()) return;
+    const Geometry g = G.at(given.size);
+    const Operands op = before_activation(queue, g, given);
+    for_each_chunk(g, op, chunk_samples(g), [&](Operands rest) {
       if (fits_cudnn(g)) {
         if (rest.dx != nullptr && try_input_gradient(queue, g, rest)) rest.dx = nullptr;
         if (rest.dweight != nullptr && try_weight_gradient(queue, g, rest)) rest.dweight = nullptr;
       }
-      // Lamina's kernels compute the bias's gradient, and any other that cuDNN did not.
       Fallback::backward(queue, rest);
     });
   }
@@ -144,26 +163,6 @@ class CudnnConvolution {
     std::byte* cudnn_workspace = nullptr;
   };
 
-  static void for_each_chunk(const Geometry& g, Index batch,
-                             const std::invocable<Range> auto& body) {
-    const Index chunk = chunk_samples(g);
-    for (Index first = 0; first < batch; first += chunk) {
-      body(Range{.begin = first, .end = (std::min)(first + chunk, batch)});
-    }
-  }
-
-  static Operands part_of(const Geometry& g, Operands op, Range samples) {
-    const auto skip = [&](auto*& data, Index size) {
-      if (data != nullptr) data += samples.begin * size;
-    };
-    op.batch = samples.size();
-    skip(op.x, g.in_size());
-    skip(op.dx, g.in_size());
-    skip(op.y, g.out_size());
-    skip(op.dy, g.out_size());
-    return op;
-  }
-
   // Transposes the weight into cuDNN's layout in `filters`, and returns that.
   static const T* to_filters(Queue<Cuda> queue, const T* weight, T* filters) {
     MatrixKernels<Cuda, T>::transpose(queue, weight, filters, 1, G.depth(), G.out_channels);
@@ -178,11 +177,8 @@ class CudnnConvolution {
                                 scratch.cudnn_workspace)) {
       return false;
     }
-    if (op.bias != nullptr || op.activation != Activation::none) {
-      const Matrix<T> y{op.y, op.batch * g.y.out() * g.x.out(), G.out_channels};
-      for_each_index(y.rows * y.columns,
-                     ApplyEpilogue<T>{y, {.bias = op.bias, .activation = op.activation}, true});
-    }
+    apply_epilogue<T>(queue, {op.y, op.batch * g.y.out() * g.x.out(), G.out_channels},
+                      {.bias = op.bias, .activation = op.activation});
     return true;
   }
 
@@ -191,7 +187,8 @@ class CudnnConvolution {
     const bool done = dnn::run<dnn::BackwardData>(problem_of(queue, g, op.batch),
                                                   to_filters(queue, op.weight, scratch.filters),
                                                   op.dy, op.dx, scratch.cudnn_workspace);
-    if (done) finish_input_gradient(g, op);
+    const Matrix<T> dx{op.dx, op.batch * g.y.in * g.x.in, G.in_channels};
+    if (done) apply_epilogue<T>(queue, dx, {.bias = op.dx_bias});
     return done;
   }
 
@@ -199,7 +196,9 @@ class CudnnConvolution {
     const Scratch scratch{queue, elements_of(g, op.batch)};
     const bool done = dnn::run<dnn::BackwardFilter>(problem_of(queue, g, op.batch), op.x, op.dy,
                                                     scratch.filters, scratch.cudnn_workspace);
-    if (done) for_each_index(weights, AddFilters<T, G>{scratch.filters, op.dweight});
+    if (done)
+      AddFilters<T>{scratch.filters, op.dweight, narrow(G.depth()), narrow(G.out_channels)}
+          .launch();
     return done;
   }
 };

@@ -7,7 +7,7 @@
 #include <type_traits>
 
 #include "lamina/backend/cuda/conv/filter_positions.hpp"
-#include "lamina/backend/cuda/conv/im2col_convolution.hpp"
+#include "lamina/backend/cuda/conv/gemm_convolution.hpp"
 
 namespace lamina::inline LAMINA_ISA::detail::cuda {
 
@@ -94,16 +94,10 @@ struct DirectConvolution {
 
   static void backward(Queue<Cuda> queue, const ConvolutionOperands<T>& given) {
     if (!given.wants_gradients()) return;
-    ConvolutionOperands<T> op = given;
-    const Geometry g = G.at(op.size);
+    const Geometry g = G.at(given.size);
+    const ConvolutionOperands<T> op = before_activation(queue, g, given);
     const PixelMap<G> map{g};
     const Index pixels = op.batch * g.y.out() * g.x.out();
-    if (op.activation != Activation::none) {
-      T* dz = queue.workspace.take<T>(op.batch * g.out_size());
-      for_each(queue, op.batch * g.out_size(), ActivationGradient{op.activation}, dz,
-               static_cast<const T*>(op.y), op.dy);
-      op.dy = dz;
-    }
     if (op.dx != nullptr) {
       for_each_index(op.batch * g.in_size(), DirectInputGradient<T, G>{op, map});
     }
@@ -111,7 +105,6 @@ struct DirectConvolution {
       reduce_slices({.length = pixels, .inner = G.depth() * G.out_channels},
                     DirectWeightGradient<T, G>{{}, op, map});
     }
-    if (op.dbias != nullptr) add_rows<Cuda, T>(queue, {op.dy, pixels, G.out_channels}, op.dbias);
   }
 };
 
@@ -122,6 +115,6 @@ constexpr bool has_narrow_groups(const Geometry& g) {
 // The convolution that the GPU uses where it does not use cuDNN.
 template <concepts::Scalar T, Geometry G>
 using BuiltInConvolution =
-    std::conditional_t<has_narrow_groups(G), DirectConvolution<T, G>, Im2colConvolution<T, G>>;
+    std::conditional_t<has_narrow_groups(G), DirectConvolution<T, G>, GemmConvolution<T, G>>;
 
 }  // namespace lamina::inline LAMINA_ISA::detail::cuda

@@ -1,0 +1,332 @@
+// Implements the kernel behind the GPU's convolutions: a GEMM whose operands are gathered as they
+// are loaded, so that the im2col matrix never exists in memory. products.hpp describes each pass of
+// a convolution to it.
+//
+// A block computes one tile of the result. In each iteration it stores in shared memory what it has
+// loaded, starts the loads of the next iteration, and multiplies while those are on their way.
+//
+// If there are too few tiles to fill the GPU, the depth is split among several blocks. Their sums
+// are added in a fixed order, so results repeat exactly.
+#pragma once
+
+#include <algorithm>
+#include <concepts>
+#include <cstddef>
+#include <type_traits>
+
+#include "lamina/backend/activation.hpp"
+#include "lamina/backend/cuda/conv/partial_sums.hpp"
+#include "lamina/backend/cuda/conv/warp_tiles.hpp"
+
+namespace lamina::inline LAMINA_ISA::detail::cuda {
+
+// An operand says where its elements are. `line(i)` and `position(k)` each do the arithmetic for
+// one index, and `at` combines the two into a `Source`. If `wide` is set, each run of four
+// elements along the contiguous axis can be loaded at once.
+template <class O>
+concept ImplicitOperand = requires(const O& operand) {
+  { O::along_depth } -> std::convertible_to<bool>;
+  { operand.wide } -> std::convertible_to<bool>;
+  operand.at(operand.line(0), operand.position(0)).address;
+};
+
+// Moves one thread's share of an operand from global memory, through registers, to shared memory.
+// Adjacent threads take adjacent runs of four elements, and a thread's lines never change.
+template <concepts::Scalar T, ImplicitOperand O, class Warp, class Layout, int Threads, bool Wide>
+class OperandLoader {
+  using E = typename Layout::Element;
+  static constexpr int lines_at_once = Threads / 4;
+  static constexpr int loads = (Layout::lines + lines_at_once - 1) / lines_at_once;
+
+ public:
+  LAMINA_DEVICE OperandLoader(const O& operand, int first_line, int thread)
+      : first_line_(first_line),
+        row_(O::along_depth ? thread / 4 + (Layout::paired ? thread / warp_threads * 8 : 0)
+                            : thread % (Threads / slab_depth) * 4),
+        k_(O::along_depth ? thread % 4 * 4 : thread / (Threads / slab_depth)) {
+    LAMINA_DEVICE_UNROLL
+    for (int i = 0; i < loads; ++i) {
+      const int row = row_ + rows_to(i);
+      lines_[i] = operand.line(first_line + (O::along_depth ? Layout::line_in_row(row) : row));
+    }
+  }
+
+  LAMINA_DEVICE void load(const O& operand, int first_k) {
+    if (!takes_part()) return;
+    if (Wide || operand.wide) {
+      load_runs(operand, first_k);
+    } else if constexpr (!Wide) {
+      load_elements(operand, first_k);
+    }
+  }
+
+  LAMINA_DEVICE void store(E* slabs) const {
+    if (!takes_part()) return;
+    E* first = slabs + (O::along_depth ? row_ * Layout::stride + k_
+                                       : Layout::row_of_depth(k_) * Layout::stride + row_);
+    LAMINA_DEVICE_UNROLL
+    for (int i = 0; i < loads; ++i) {
+      LAMINA_DEVICE_UNROLL
+      for (int s = 0; s < Warp::stored; ++s) {
+        Pack<E, 4> run = Warp::rounded(values_[i], s);
+        if constexpr (Layout::paired) {
+          run = interleave(Warp::rounded(values_[i / 2 * 2], s),
+                           Warp::rounded(values_[i / 2 * 2 + 1], s), i % 2 * 2);
+        }
+        run.store(first + s * Layout::size + rows_to(i) * (O::along_depth ? Layout::stride : 1));
+      }
+    }
+  }
+
+ private:
+  LAMINA_DEVICE void load_runs(const O& operand, int first_k) {
+    LAMINA_DEVICE_UNROLL
+    for (int s = 0; s < Warp::loaded; ++s) {
+      const auto position = operand.position(first_k + s * slab_depth + k_);
+      LAMINA_DEVICE_UNROLL
+      for (int i = 0; i < loads; ++i) {
+        const auto source = operand.at(lines_[i], position);
+        values_[i][s] = source.exists ? Pack<T, 4>::load(source.address) : Pack<T, 4>{};
+      }
+    }
+  }
+
+  LAMINA_DEVICE void load_elements(const O& operand, int first_k) {
+    LAMINA_DEVICE_UNROLL
+    for (int e = 0; e < 4; ++e) {
+      LAMINA_DEVICE_UNROLL
+      for (int s = 0; s < Warp::loaded; ++s) {
+        const int k = first_k + s * slab_depth + k_;
+        const auto position = operand.position(O::along_depth ? k + e : k);
+        LAMINA_DEVICE_UNROLL
+        for (int i = 0; i < loads; ++i) {
+          const int line = first_line_ + row_ + rows_to(i) + e;
+          const auto source = operand.at(O::along_depth ? lines_[i] : operand.line(line), position);
+          values_[i][s].at[e] = source.exists ? *source.address : T(0);
+        }
+      }
+    }
+  }
+
+  // Returns how many lines after the thread's first run its i-th is.
+  LAMINA_DEVICE static constexpr int rows_to(int i) {
+    return Layout::paired ? i % 2 * 8 + i / 2 * 2 * lines_at_once : i * lines_at_once;
+  }
+
+  // A narrow slab has fewer runs than the block has threads.
+  LAMINA_DEVICE bool takes_part() const {
+    return Layout::lines >= lines_at_once || row_ < Layout::lines;
+  }
+
+  int first_line_;
+  // These locate the thread's first run in a slab.
+  int row_;
+  int k_;
+  decltype(std::declval<O>().line(0)) lines_[std::size_t{loads}];
+  Pack<T, 4> values_[std::size_t{loads}][std::size_t{Warp::loaded}] = {};
+};
+
+// Says what happens to the sums. `Part::row` gives the address of each row of the result.
+template <concepts::Scalar T>
+struct ResultRule {
+  const T* bias = nullptr;
+  bool rectifies = false;
+  bool accumulates = false;
+  bool wide = false;
+
+  // Stores four adjacent sums, of which only the first `count` may exist.
+  template <bool Wide>
+  LAMINA_DEVICE void store(Pack<T, 4> sums, T* to, int count) const {
+    if (accumulates) sums = add_four(sums, load_four(to, count, Wide || wide));
+    if (rectifies) {
+      LAMINA_DEVICE_UNROLL
+      for (T& sum : sums.at) sum = activate(Activation::relu, sum);
+    }
+    store_four(sums, to, count, Wide || wide);
+  }
+};
+
+// A `Product` is a batch of `parts` GEMMs of one size, such as the groups of a convolution.
+// `part(index, split)` returns one of them, with its operands `a` and `b`, its `depth`, its `rule`
+// and its function `row`. If `Product::leaves_partial_sums` is set, each split of the depth has a
+// result of its own. Otherwise the last block of each tile adds up the splits.
+//
+// If `Wide` is set, so is every flag `wide`, and the kernel has no code for single elements.
+template <Precision P, class Shape, bool Wide, class Product>
+struct ImplicitGemm {
+  using T = typename Product::Scalar;
+  using Part = typename Product::Part;
+  using A = decltype(Part::a);
+  using B = decltype(Part::b);
+  using Warp =
+      std::conditional_t<P == Precision::full, FmaWarp<T, Shape, A::along_depth, B::along_depth>,
+                         TensorWarp<P, Shape, A::along_depth, B::along_depth>>;
+  using Element = typename Warp::A::Element;
+
+  static constexpr int threads = Shape::threads;
+  static constexpr int resident_blocks = Shape::resident_blocks(Wide && sizeof(T) == 4);
+  static constexpr int thread_packs = Shape::thread_rows * Shape::thread_packs;
+  static constexpr int iteration_depth = Warp::loaded * slab_depth;
+  static constexpr int buffer_size = Warp::stored * (Warp::A::size + Warp::B::size);
+  static constexpr std::size_t shared_bytes = 2 * sizeof(Element) * buffer_size;
+
+  Product product;
+  IntDivisor column_tiles;
+  IntDivisor parts;
+  IntDivisor row_tiles;
+  IntDivisor splits;
+  int own_blocks;
+  T* partial_tiles;
+  unsigned* counters;
+  // Any further blocks finish the product that was launched before this one.
+  PartialSums<T> earlier;
+
+  LAMINA_DEVICE void operator()(Index index, int thread, void* shared) const {
+    const int block = static_cast<int>(index);
+    if (block >= own_blocks) {
+      if constexpr (Product::finishes_partial_sums) earlier.add_up(block - own_blocks, thread);
+      return;
+    }
+    const auto [other_tiles, column_tile] = column_tiles.divide(block);
+    const auto [other_parts, part_index] = parts.divide(other_tiles);
+    const auto [split, row_tile] = row_tiles.divide(other_parts);
+    const Part part = product.part(part_index, split);
+    const Place place{row_tile * Shape::rows, column_tile * Shape::columns, thread};
+
+    Warp warp;
+    multiply(warp, part, place, split, static_cast<Element*>(shared));
+    Pack<T, 4> sums[std::size_t{thread_packs}];
+    LAMINA_DEVICE_UNROLL
+    for (int i = 0; i < thread_packs; ++i) {
+      sums[i] = warp.result(i / Shape::thread_packs, i % Shape::thread_packs);
+    }
+    if constexpr (!Product::leaves_partial_sums) {
+      const int tiles = column_tiles.value() * parts.value() * row_tiles.value();
+      if (splits.value() > 1 && !merge_splits(sums, block - split * tiles, split, thread)) return;
+    }
+    store(sums, part, place);
+  }
+
+ private:
+  struct Place {
+    int tile_row;
+    int tile_column;
+    int thread;
+
+    LAMINA_DEVICE int lane() const { return thread % warp_threads; }
+    LAMINA_DEVICE int warp_row() const {
+      return thread / warp_threads % Shape::row_warps * Shape::warp_rows;
+    }
+    LAMINA_DEVICE int warp_column() const {
+      return thread / warp_threads / Shape::row_warps * Shape::warp_columns;
+    }
+  };
+
+  LAMINA_DEVICE void multiply(Warp& warp, const Part& part, const Place& place, int split,
+                              Element* shared) const {
+    OperandLoader<T, A, Warp, typename Warp::A, threads, Wide> a{part.a, place.tile_row,
+                                                                 place.thread};
+    OperandLoader<T, B, Warp, typename Warp::B, threads, Wide> b{part.b, place.tile_column,
+                                                                 place.thread};
+    const int iterations = (part.depth + iteration_depth - 1) / iteration_depth;
+    const auto [each, longer] = splits.divide(iterations);
+    const int first = split * each + (split < longer ? split : longer);
+    const int end = first + each + (split < longer ? 1 : 0);
+    const bool has_rows = place.tile_row + place.warp_row() < product.rows;
+
+    // The first round only loads. There are two buffers, so one barrier in each round is enough.
+    for (int next = first; next <= end; ++next) {
+      Element* a_slabs = shared + (next & 1) * buffer_size;
+      Element* b_slabs = a_slabs + Warp::stored * Warp::A::size;
+      if (next > first) {
+        a.store(a_slabs);
+        b.store(b_slabs);
+        __syncthreads();
+      }
+      if (next < end) {
+        a.load(part.a, next * iteration_depth);
+        b.load(part.b, next * iteration_depth);
+      }
+      if (next == first || !has_rows) continue;
+      LAMINA_DEVICE_UNROLL
+      for (int s = 0; s < Warp::stored; ++s) {
+        warp.add(a_slabs + s * Warp::A::size, b_slabs + s * Warp::B::size, place.warp_row(),
+                 place.warp_column(), place.lane());
+      }
+    }
+  }
+
+  // Returns true in the last block of a tile, whose `sums` are then those of all the splits.
+  LAMINA_DEVICE bool merge_splits(Pack<T, 4>* sums, int tile, int split, int thread) const {
+    constexpr int tile_size = Shape::rows * Shape::columns;
+    T* first = partial_tiles + tile * splits.value() * tile_size + 4 * thread;
+    LAMINA_DEVICE_UNROLL
+    for (int i = 0; i < thread_packs; ++i) {
+      sums[i].store(first + split * tile_size + i * 4 * threads);
+      sums[i] = {};
+    }
+    if (!is_last_block(counters + tile, static_cast<unsigned>(splits.value()), thread))
+      return false;
+    for (int s = 0; s < splits.value(); ++s) {
+      LAMINA_DEVICE_UNROLL
+      for (int i = 0; i < thread_packs; ++i) {
+        sums[i] = add_four(sums[i], Pack<T, 4>::load(first + s * tile_size + i * 4 * threads));
+      }
+    }
+    return true;
+  }
+
+  LAMINA_DEVICE void store(const Pack<T, 4>* sums, const Part& part, const Place& place) const {
+    T* rows[std::size_t{Shape::thread_rows}];
+    LAMINA_DEVICE_UNROLL
+    for (int i = 0; i < Shape::thread_rows; ++i) {
+      rows[i] = part.row(place.tile_row + place.warp_row() + Warp::A::line_of(place.lane() / 4, i));
+    }
+    LAMINA_DEVICE_UNROLL
+    for (int j = 0; j < Shape::thread_packs; ++j) {
+      const int column = place.tile_column + place.warp_column() + Warp::column_of(place.lane(), j);
+      const int count = product.columns - column;
+      if (count <= 0) return;
+      const ResultRule<T>& rule = part.rule;
+      Pack<T, 4> bias{};
+      if (rule.bias != nullptr) bias = load_four(rule.bias + column, count, Wide || rule.wide);
+      LAMINA_DEVICE_UNROLL
+      for (int i = 0; i < Shape::thread_rows; ++i) {
+        if (rows[i] == nullptr) continue;
+        const Pack<T, 4> four = add_four(sums[i * Shape::thread_packs + j], bias);
+        rule.template store<Wide>(four, rows[i] + column, count);
+      }
+    }
+  }
+};
+
+// Returns whether every load and store of a product can move four elements.
+template <class Product>
+bool is_wide(const Product& product) {
+  return product.first.a.wide && product.first.b.wide && product.first.rule.wide;
+}
+
+template <class Shape, class Product>
+Index tiles_of(const Product& product) {
+  return divide_up(product.rows, Shape::rows) * divide_up(product.columns, Shape::columns) *
+         product.parts;
+}
+
+// Queues a product with its depth split among `splits` blocks. Their sums must fit in
+// `partial_sum_bytes`.
+template <Precision P, class Shape, bool Wide, class Product>
+void launch_product(const Product& product, Index splits,
+                    const PartialSums<typename Product::Scalar>& earlier = {}) {
+  using Kernel = ImplicitGemm<P, Shape, Wide, Product>;
+  static_assert(Shape::threads == PartialSums<typename Product::Scalar>::threads);
+  const Index blocks = tiles_of<Shape>(product) * splits;
+  const RuntimeLock runtime;
+  for_each_block(blocks + earlier.blocks, Kernel::shared_bytes,
+                 Kernel{product, IntDivisor{divide_up(product.columns, Shape::columns)},
+                        IntDivisor{product.parts}, IntDivisor{divide_up(product.rows, Shape::rows)},
+                        IntDivisor{splits}, static_cast<int>(blocks),
+                        reinterpret_cast<typename Product::Scalar*>(runtime->blas_workspace()),
+                        runtime->counters(), earlier});
+}
+
+}  // namespace lamina::inline LAMINA_ISA::detail::cuda
