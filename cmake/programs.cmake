@@ -17,7 +17,7 @@ if(NOT MSVC)
 endif()
 # nvcc rewrites the source before the host compiler reads it, and the result would set off the
 # stricter warnings.
-set(nvcc_warnings -Xcompiler=-Wall,-Wextra)
+set(nvcc_warnings -Xcompiler=-Wall,-Wextra -Xptxas=--warn-on-spills)
 if(LAMINA_WARNINGS_AS_ERRORS)
   list(APPEND nvcc_warnings --Werror=all-warnings)
 endif()

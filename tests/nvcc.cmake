@@ -148,15 +148,19 @@ lamina_add_script_test(nvcc/no_kernel_is_empty nvcc/kernels_store.cmake
   "FOLDER=${PROJECT_BINARY_DIR}/ptx")
 lamina_add_script_test(nvcc/an_empty_kernel_is_found nvcc/planted_kernels.cmake
   "NVCC=${CMAKE_CUDA_COMPILER}" "SCRATCH=${CMAKE_CURRENT_BINARY_DIR}/scratch/planted_kernels")
+set(quickstart quickstart_cuda)
+if(TARGET quickstart_cuda_single_header)
+  set(quickstart quickstart_cuda_single_header)
+endif()
+lamina_add_script_test(nvcc/kernels_seldom_divide nvcc/few_divisions.cmake
+  "FOLDER=${PROJECT_BINARY_DIR}/ptx/${quickstart}")
 set_tests_properties(nvcc/quickstart_on_the_cpu nvcc/no_kernel_is_empty
-  nvcc/an_empty_kernel_is_found PROPERTIES LABELS nvcc)
+  nvcc/an_empty_kernel_is_found nvcc/kernels_seldom_divide PROPERTIES LABELS nvcc)
 
 # The slice has the quickstart with the single header, the types that nvcc finds hardest to spell, and
 # the tests of every kernel but the convolutions, which the quickstart uses.
 add_custom_target(all_nvcc_checks ALL)
-if(TARGET quickstart_cuda_single_header)
-  add_dependencies(all_nvcc_checks quickstart_cuda_single_header)
-endif()
+add_dependencies(all_nvcc_checks ${quickstart})
 if(cuda IN_LIST cuda_groups)
   add_nvcc_program(nvcc_shapes lamina::cuda "${CMAKE_CURRENT_SOURCE_DIR}/cuda/shapes_test.cpp")
   target_link_libraries(nvcc_shapes PRIVATE lamina_test_support)

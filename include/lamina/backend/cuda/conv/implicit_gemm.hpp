@@ -164,7 +164,9 @@ struct ImplicitGemm {
   using Element = typename Warp::A::Element;
 
   static constexpr int threads = Shape::threads;
-  static constexpr int resident_blocks = Shape::resident_blocks(Wide && sizeof(T) == 4);
+  // Multiply-adds of two operands that both lie along the depth take the most registers.
+  static constexpr int resident_blocks = Shape::resident_blocks(
+      Wide && sizeof(T) == sizeof(float) && (P != Precision::full || !B::along_depth));
   static constexpr int thread_packs = Shape::thread_rows * Shape::thread_packs;
   static constexpr int iteration_depth = Warp::loaded * slab_depth;
   static constexpr int buffer_size = Warp::stored * (Warp::A::size + Warp::B::size);

@@ -17,13 +17,17 @@ struct Source {
   bool exists;
 };
 
-// With the stride in bytes, the address takes one instruction.
+// The distance between two rows. The kernel is also given it in bytes, since a row's address then
+// takes one instruction.
 template <concepts::Scalar T>
-LAMINA_DEVICE Source<T> source_at(const T* data, int row, int stride, bool exists) {
-  const int row_bytes = stride * int{sizeof(T)};
-  const auto* address = reinterpret_cast<const char*>(data) + Index{row} * row_bytes;
-  return Source<T>{reinterpret_cast<const T*>(address), exists};
-}
+struct RowStride {
+  int elements = 0;
+  int bytes = elements * int{sizeof(T)};
+
+  LAMINA_DEVICE const T* row(const T* data, int index) const {
+    return reinterpret_cast<const T*>(reinterpret_cast<const char*>(data) + Index{index} * bytes);
+  }
+};
 
 // Along one axis, window i reads the inputs start + i * stride + tap * dilation.
 struct WindowSteps {
@@ -43,7 +47,7 @@ struct Windows {
   const T* data;
   WindowSteps y;
   WindowSteps x;
-  int pixel_stride;
+  RowStride<T> pixel_stride;
   IntDivisor channels;
   int rows;
   int columns;
@@ -82,7 +86,7 @@ struct Windows {
   LAMINA_DEVICE Source<T> element(const Window& window, const Tap& tap) const {
     const bool inside = static_cast<unsigned>(window.y + tap.y) < static_cast<unsigned>(y.inputs) &&
                         static_cast<unsigned>(window.x + tap.x) < static_cast<unsigned>(x.inputs);
-    return source_at(data + tap.channel, window.pixel + tap.pixel, pixel_stride, inside);
+    return Source<T>{pixel_stride.row(data + tap.channel, window.pixel + tap.pixel), inside};
   }
 };
 
@@ -118,14 +122,13 @@ struct DenseColumns {
   const T* data;
   int rows;
   int columns;
-  int stride;
+  RowStride<T> stride;
   bool wide;
 
   LAMINA_DEVICE int line(int i) const { return i; }
   LAMINA_DEVICE int position(int k) const { return k; }
   LAMINA_DEVICE Source<T> at(int column, int row) const {
-    return Source<T>{source_at(data, row, stride, true).address + column,
-                     row < rows && column < columns};
+    return Source<T>{stride.row(data + column, row), row < rows && column < columns};
   }
 };
 
@@ -139,7 +142,7 @@ struct TransposedTaps {
   const T* data;
   int inputs;
   IntDivisor outputs;
-  int stride;
+  RowStride<T> stride;
   IntDivisor taps_across;
   // The next tap down, and the next across, are this many rows of the weight further on.
   int down;
@@ -160,7 +163,7 @@ struct TransposedTaps {
     return Position{y * down + x * across, output, k < depth};
   }
   LAMINA_DEVICE Source<T> at(int input, const Position& k) const {
-    return source_at(data + k.output, k.row + input, stride, k.exists && input < inputs);
+    return Source<T>{stride.row(data + k.output, k.row + input), k.exists && input < inputs};
   }
 };
 

@@ -37,7 +37,7 @@ Windows<T> windows_of(const Geometry& g, Index batch, const T* x) {
   return Windows<T>{x,
                     steps(g.y),
                     steps(g.x),
-                    narrow(g.in_channels),
+                    {narrow(g.in_channels)},
                     IntDivisor{g.group_inputs()},
                     narrow(batch * g.y.out() * g.x.out()),
                     narrow(g.depth()),
@@ -54,7 +54,9 @@ struct DensePart {
   T* result;
   int rows;
 
-  LAMINA_DEVICE T* row(int i) const { return i < rows ? result + Index{i} * b.stride : nullptr; }
+  LAMINA_DEVICE T* row(int i) const {
+    return i < rows ? result + Index{i} * b.stride.elements : nullptr;
+  }
 
   LAMINA_DEVICE DensePart in_group(int group) const {
     DensePart part = *this;
@@ -79,7 +81,10 @@ struct OutputProduct {
         depth(narrow(g.depth())),
         parts(narrow(g.groups)),
         first{{windows_of(g, op.batch, op.x)},
-              {op.weight, depth, columns, narrow(g.out_channels),
+              {op.weight,
+               depth,
+               columns,
+               {narrow(g.out_channels)},
                columns % 4 == 0 && are_aligned(op.weight)},
               depth,
               {op.bias, op.activation == Activation::relu, false,
@@ -108,15 +113,18 @@ struct WeightGradientProduct {
         columns(narrow(g.group_outputs())),
         depth(narrow(op.batch * g.y.out() * g.x.out())),
         parts(narrow(g.groups)),
-        first{
-            {windows_of(g, op.batch, op.x)},
-            {op.dy, depth, columns, narrow(g.out_channels), columns % 4 == 0 && are_aligned(op.dy)},
-            depth,
-            {nullptr, false, true, columns % 4 == 0 && are_aligned(op.dweight)},
-            op.dweight,
-            rows} {}
+        first{{windows_of(g, op.batch, op.x)},
+              {op.dy,
+               depth,
+               columns,
+               {narrow(g.out_channels)},
+               columns % 4 == 0 && are_aligned(op.dy)},
+              depth,
+              {nullptr, false, true, columns % 4 == 0 && are_aligned(op.dweight)},
+              op.dweight,
+              rows} {}
 
-  Index weights() const { return Index{rows} * first.b.stride; }
+  Index weights() const { return Index{rows} * first.b.stride.elements; }
 
   // Makes each split write a whole gradient to `memory`, and returns the kernel that adds them up.
   PartialSums<T> write_splits_to(T* memory, Index splits) {
@@ -128,7 +136,7 @@ struct WeightGradientProduct {
 
   LAMINA_DEVICE Part part(int group, int split) const {
     Part one = first.in_group(group);
-    one.result += Index{split * rows} * first.b.stride;
+    one.result += Index{split * rows} * first.b.stride.elements;
     return one;
   }
 
@@ -227,7 +235,7 @@ struct InputGradientProduct {
         depth(y.most_taps.value() * x.most_taps.value() * narrow(g.group_outputs())),
         parts(narrow(g.groups) * y.count.value() * x.count.value()) {
     const IntDivisor outputs{g.group_outputs()};
-    const int filters = narrow(g.out_channels);
+    const RowStride<T> filters{narrow(g.out_channels)};
     const bool in_fours = outputs.value() % 4 == 0;
     const auto inputs_of = [](const Phases& p) {
       return WindowSteps{p.inputs, 0, p.stride.value(), 0, p.steps.windows, IntDivisor{}};
@@ -258,7 +266,9 @@ struct InputGradientProduct {
     one.a.y = down.steps;
     one.a.x = across.steps;
     const int first_tap = one.depth > 0 ? down.first_tap * x.kernel + across.first_tap : 0;
-    one.b.data += Index{first_tap * columns} * first.b.stride + group * outputs;
+    one.b.data += Index{first_tap * columns} * first.b.stride.elements + group * outputs;
+    // The compiler then sees that both operands divide by the same numbers.
+    one.b.outputs = one.a.channels;
     one.b.taps_across = across.steps.taps;
     one.dx += group * columns;
     if (one.rule.bias != nullptr) one.rule.bias += group * columns;

@@ -92,8 +92,8 @@ struct Tile {
   static constexpr int thread_packs = warp_columns / 16;
   static_assert(warp_rows % 16 == 0 && warp_columns % 16 == 0);
 
-  // Returns how many blocks fit on a multiprocessor without spilling registers. A `lean` kernel
-  // multiplies floats, and loads only runs of four.
+  // Returns how many blocks fit on a multiprocessor without spilling registers. A kernel that is
+  // not `lean` needs more of them.
   static constexpr int resident_blocks(bool lean) {
     if (Rows * Columns > 128 * 64) return 1;
     if (Rows * Columns == 128 * 64 || Rows > 128) return lean ? 3 : 2;
@@ -123,13 +123,16 @@ struct FmaWarp {
       Pack<T, 4> right[std::size_t{columns}];
       A::read(left, a, first_row, lane / 4, quad);
       B::read(right, b, first_column, lane % 4, quad);
+      // Only four of the columns need to be in registers at a time.
       LAMINA_DEVICE_UNROLL
-      for (int k = 0; k < 4; ++k) {
+      for (int pack = 0; pack < Shape::thread_packs; ++pack) {
         LAMINA_DEVICE_UNROLL
-        for (int i = 0; i < rows; ++i) {
+        for (int k = 0; k < 4; ++k) {
           LAMINA_DEVICE_UNROLL
-          for (int j = 0; j < columns; ++j) {
-            sums[i][j / 4].at[j % 4] += left[i].at[k] * right[j].at[k];
+          for (int i = 0; i < rows; ++i) {
+            LAMINA_DEVICE_UNROLL
+            for (int j = 0; j < 4; ++j)
+              sums[i][pack].at[j] += left[i].at[k] * right[4 * pack + j].at[k];
           }
         }
       }
