@@ -42,7 +42,7 @@ struct WindowSteps {
 // The im2col matrix of a batch of images. It has a row for each window, and a column for each
 // channel of each tap, which is one position of the filter.
 template <concepts::Scalar T>
-struct Windows {
+struct Im2col {
   // `data` points to the first channel of the group.
   const T* data;
   WindowSteps y;
@@ -92,9 +92,9 @@ struct Windows {
 
 // The im2col matrix as the left-hand operand.
 template <concepts::Scalar T>
-struct WindowRows : Windows<T> {
-  using typename Windows<T>::Window;
-  using typename Windows<T>::Tap;
+struct WindowRows : Im2col<T> {
+  using typename Im2col<T>::Window;
+  using typename Im2col<T>::Tap;
   static constexpr bool along_depth = true;
 
   LAMINA_DEVICE Window line(int i) const { return this->window(i); }
@@ -104,9 +104,9 @@ struct WindowRows : Windows<T> {
 
 // The transpose of the im2col matrix as the left-hand operand.
 template <concepts::Scalar T>
-struct WindowColumns : Windows<T> {
-  using typename Windows<T>::Window;
-  using typename Windows<T>::Tap;
+struct WindowColumns : Im2col<T> {
+  using typename Im2col<T>::Window;
+  using typename Im2col<T>::Tap;
   static constexpr bool along_depth = false;
 
   LAMINA_DEVICE Tap line(int i) const { return this->tap(i); }

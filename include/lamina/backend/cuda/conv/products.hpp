@@ -29,19 +29,19 @@ constexpr int dilation_of(const WindowAxis& axis) {
 }
 
 template <concepts::Scalar T>
-Windows<T> windows_of(const Geometry& g, Index batch, const T* x) {
+Im2col<T> im2col_of(const Geometry& g, Index batch, const T* x) {
   const auto steps = [](const WindowAxis& axis) {
     return WindowSteps{narrow(axis.in),   narrow(-axis.padding),  stride_of(axis),
                        dilation_of(axis), IntDivisor{axis.out()}, IntDivisor{axis.kernel}};
   };
-  return Windows<T>{x,
-                    steps(g.y),
-                    steps(g.x),
-                    {narrow(g.in_channels)},
-                    IntDivisor{g.group_inputs()},
-                    narrow(batch * g.y.out() * g.x.out()),
-                    narrow(g.depth()),
-                    g.group_inputs() % 4 == 0 && are_aligned(x)};
+  return Im2col<T>{x,
+                   steps(g.y),
+                   steps(g.x),
+                   {narrow(g.in_channels)},
+                   IntDivisor{g.group_inputs()},
+                   narrow(batch * g.y.out() * g.x.out()),
+                   narrow(g.depth()),
+                   g.group_inputs() % 4 == 0 && are_aligned(x)};
 }
 
 // One GEMM whose result is a row-major matrix.
@@ -80,7 +80,7 @@ struct OutputProduct {
         columns(narrow(g.group_outputs())),
         depth(narrow(g.depth())),
         parts(narrow(g.groups)),
-        first{{windows_of(g, op.batch, op.x)},
+        first{{im2col_of(g, op.batch, op.x)},
               {op.weight,
                depth,
                columns,
@@ -113,7 +113,7 @@ struct WeightGradientProduct {
         columns(narrow(g.group_outputs())),
         depth(narrow(op.batch * g.y.out() * g.x.out())),
         parts(narrow(g.groups)),
-        first{{windows_of(g, op.batch, op.x)},
+        first{{im2col_of(g, op.batch, op.x)},
               {op.dy,
                depth,
                columns,
