@@ -261,14 +261,14 @@ TEST_CASE("A large mean does not swamp batch norm's variance", "[backend]") {
   }
 }
 
-// A GPU splits more than 1024 rows among blocks, and launches each pass twice.
+// A GPU splits more than 2048 rows among blocks, and launches each pass twice.
 TEST_CASE("Batch norm is right for tall inputs, however they are aligned", "[backend]") {
   Dice dice{5};
   for (const Index channels : {3, 4, 20}) {
     for (const Activation activation : {Activation::none, Activation::relu, Activation::tanh}) {
       for (const bool residual : {false, true}) {
         Trial<float>{dice,
-                     {.rows = 1025 + dice.below(300),
+                     {.rows = 2049 + dice.below(300),
                       .channels = channels,
                       .use_batch = dice.below(4) > 0,
                       .activation = activation,
@@ -287,7 +287,7 @@ TEST_CASE("Batch norm is right for tall inputs, however they are aligned", "[bac
 TEST_CASE("Synchronised batch norm uses all ranks' rows, but adds only its own to the gradients",
           "[backend]") {
   Dice dice{7};
-  for (const Index rows : {0, 1, 30, 1100}) {
+  for (const Index rows : {0, 1, 30, 2100}) {
     for (const bool residual : {false, true}) {
       Trial<double>{dice, {.rows = rows, .channels = 3, .synchronised = true}}.check();
       Trial<float>{dice,

@@ -113,10 +113,16 @@ template <concepts::Scalar T, concepts::Element Target>
 Score run_entropy(const Logits<T, Target>& logits, double smoothing = 0, int threads = 1) {
   const auto spread = static_cast<T>(smoothing / static_cast<double>(logits.slices.length));
   Buffer<Score> score(1);
-  Classification<Tested, T>::template cross_entropy<detail::SliceKind::any>(
-      queue_with(threads),
-      CrossEntropy<T, Target>{logits, ignored, static_cast<T>(1 - smoothing), spread},
-      score.data());
+  const CrossEntropy<T, Target> loss{logits, ignored, static_cast<T>(1 - smoothing), spread};
+  using Kernels = Classification<Tested, T>;
+  if constexpr (!Logits<T, Target>::soft && !support::on_cpu) {
+    // A GPU takes its kernel for short rows only if the caller promises them.
+    if (logits.slices.inner == 1 && logits.slices.length <= few_classes) {
+      Kernels::template cross_entropy<SliceKind::short_rows>(queue_with(), loss, score.data());
+      return score.at(0);
+    }
+  }
+  Kernels::template cross_entropy<SliceKind::any>(queue_with(threads), loss, score.data());
   return score.at(0);
 }
 
@@ -166,6 +172,8 @@ TEMPLATE_TEST_CASE("Cross-entropy gives the loss, the hits and the gradient", "[
     check({1, size, 3});
   }
   check({2, 50'021});
+  check({300, 16});
+  check({40, 17});
   check({2, 5, 515});
 }
 

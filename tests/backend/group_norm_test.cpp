@@ -135,11 +135,11 @@ TEST_CASE("Layer normalisation matches plain loops, whatever the mean") {
 }
 
 // On a GPU a row gets from one thread to a whole block, and the longest are read in chunks. The
-// parameters' gradients of more than 1024 rows are split among blocks.
+// parameters' gradients of more than 2048 rows are split among blocks.
 TEST_CASE("Layer and RMS normalisation are right for tall and wide inputs, however aligned") {
   using Kernel = LayerNormalisation<Tested, float>;
   Dice dice{3};
-  const std::vector<std::array<Index, 2>> sizes{{1100, 20}, {5, 384}, {3, 1028}, {2, 8200}};
+  const std::vector<std::array<Index, 2>> sizes{{2100, 12}, {5, 384}, {3, 1028}, {2, 8200}};
   for (const auto& [samples, channels] : sizes) {
     Trial{dice, {.samples = samples, .channels = channels, .centred = dice.flip()}, 0}
         .misaligned()
@@ -163,7 +163,7 @@ TEST_CASE("Group normalisation matches plain loops, whatever the mean") {
   }
   Trial{dice, {3, 5, 24, 2}, 0}.misaligned().check<Kernel>();
   // A GPU splits a group this large among blocks.
-  Trial{dice, {1, 1301, 16, 1}, 100}.check<Kernel>();
+  Trial{dice, {1, 2101, 12, 1}, 100}.check<Kernel>();
 }
 
 }  // namespace group_norm_test

@@ -296,9 +296,9 @@ TEMPLATE_TEST_CASE("undo_activation writes a gradient and adds up its rows", "[b
   using T = TestType;
   Dice dice{10};
   for (const Index columns : {1, 20, 37, 517, 8200}) {
-    // A GPU splits more than 1024 rows among blocks.
+    // A GPU splits more than 2048 rows among blocks.
     const Index few_rows = columns == 517 ? 131 : 9;
-    const Index rows = columns == 20 ? 1201 : few_rows;
+    const Index rows = columns == 20 ? 2101 : few_rows;
     for (const Activation activation : {Activation::relu, Activation::tanh}) {
       const Buffer<T> y = dice.buffer<T>(rows * columns);
       const Buffer<T> dy = dice.buffer<T>(rows * columns);
@@ -350,6 +350,25 @@ TEMPLATE_TEST_CASE("add_rows adds every row to the sums", "[backend]", float, do
     }
   }
 }
+
+#if defined(LAMINA_WITH_CUDA)
+// The tiles are wider here, and a thread has so many rows that it adds them up in several runs.
+TEST_CASE("add_rows is right for a matrix that does not fit in a GPU's cache", "[backend]") {
+  constexpr Index rows = 8300;
+  constexpr Index columns = 516;
+  Buffer<float> a(rows * columns);
+  Answers answers{columns};
+  for (Index i = 0; i < a.size(); ++i) {
+    const Index value = i % 251;
+    a[i] = static_cast<float>(value);
+    answers[i % columns].value += static_cast<double>(value);
+  }
+  Buffer<float> sums(columns);
+  for (Index i = 0; i < columns; ++i) sums[i] = 0;
+  add_rows(queue_with(), Matrix<const float>{a.data(), rows, columns}, sums.data());
+  require_matches("sums", sums, answers);
+}
+#endif
 
 template <concepts::Scalar T>
 void check_transpose(Dice& dice, Index count, Index rows, Index columns) {

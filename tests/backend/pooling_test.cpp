@@ -187,9 +187,9 @@ TEST_CASE("Global and other adaptive pools are right, however they are aligned",
   const WindowAxis short_of_the_end{.in = 6, .kernel = 5, .stride = 5};
   for (const WindowAxis& slide :
        {WindowAxis{.in = 4, .adaptive = 1}, WindowAxis{.in = 7, .adaptive = 1},
-        WindowAxis{.in = 33, .adaptive = 1}, WindowAxis{.in = 6, .adaptive = 2}, padded,
+        WindowAxis{.in = 46, .adaptive = 1}, WindowAxis{.in = 6, .adaptive = 2}, padded,
         short_of_the_end}) {
-    for (const Index channels : {5, 20}) {
+    for (const Index channels : {5, 8}) {
       const Geometry g{slide, slide, channels, channels};
       Buffer<float> x = dice.buffer<float>(2 * g.in_size());
       check_pool(dice, Kind::average, g, x);

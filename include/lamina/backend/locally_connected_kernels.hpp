@@ -4,5 +4,5 @@
 #include "lamina/backend/cpu/conv/locally_connected.hpp"
 
 #if defined(LAMINA_WITH_CUDA)
-#include "lamina/backend/cuda/locally_connected.hpp"
+#include "lamina/backend/cuda/conv/locally_connected.hpp"
 #endif

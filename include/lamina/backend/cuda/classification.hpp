@@ -12,7 +12,7 @@
 #include <limits>
 
 #include "lamina/backend/classification.hpp"
-#include "lamina/backend/cuda/slice_team.hpp"
+#include "lamina/backend/cuda/reduce/slice_team.hpp"
 
 namespace lamina::inline LAMINA_ISA::detail {
 namespace cuda {
@@ -40,9 +40,18 @@ LAMINA_DEVICE ArgMax<T> largest_in(const SliceTeam& team, const T* values) {
       [](ArgMax<T> a, ArgMax<T> b) { return a.with(b); });
 }
 
-// Writes the gradient of the team's slice, and returns its subtotal to the team's leader. With q
-// the weighted target probability of each class, the loss is
-//   sum(q) log(sum(exp(x - highest))) + sum(q (highest - x)).
+// Returns the subtotal of a slice's cross entropy. With q the weighted target probability of each
+// class, `sums` are those of exp(x - highest), q and q (highest - x).
+template <concepts::Scalar T, concepts::Element Target>
+LAMINA_DEVICE Subtotal entropy_subtotal(const CrossEntropy<T, Target>& loss, Index slice,
+                                        const std::array<T, 3>& sums, bool label_is_highest) {
+  // The first sum is NaN if a logit is, or if the highest is not finite.
+  return loss.subtotal(slice, double{sums[1] * log(sums[0])} + double{sums[2]},
+                       label_is_highest && !std::isnan(sums[0]));
+}
+
+// Each `score_slice` writes the gradient of the team's slice, and returns its subtotal to the
+// team's leader.
 template <concepts::Scalar T, concepts::Element Target>
 LAMINA_DEVICE Subtotal score_slice(const CrossEntropy<T, Target>& loss, const SliceTeam& team) {
   constexpr bool soft = Logits<T, Target>::soft;
@@ -73,9 +82,58 @@ LAMINA_DEVICE Subtotal score_slice(const CrossEntropy<T, Target>& loss, const Sl
         [&](ElementIndex at, T gradient) { logits.gradient[at.offset] = counts ? gradient : 0; });
   }
   if (!team.leads()) return Subtotal{};
-  // The sum is NaN if a logit is, or if the highest is not finite.
-  const bool hit = !std::isnan(sums[0]) && highest.position == label;
-  return loss.subtotal(team.slice(), double{sums[1] * log(sums[0])} + double{sums[2]}, hit);
+  return entropy_subtotal(loss, team.slice(), sums, highest.position == label);
+}
+
+// Cross entropy of labels, for contiguous slices of at most `few_classes` logits.
+template <concepts::Scalar T>
+struct ShortRowEntropy : CrossEntropy<T, std::int64_t> {};
+
+// A team is one thread, which holds the whole slice in its registers.
+template <concepts::Scalar T>
+LAMINA_DEVICE Subtotal score_slice(const ShortRowEntropy<T>& loss, const SliceTeam& team) {
+  if (!team.exists()) return Subtotal{};
+  constexpr int most = few_classes;
+  const Logits<T, std::int64_t>& logits = loss.logits;
+  const auto classes = static_cast<int>(logits.slices.length);
+  const Index first = team.slice() * classes;
+  const Index target = logits.targets[team.slice()];
+  // These hold each class's logit and weight at first, and later its exponential and its q.
+  T x[most];
+  T q[most];
+  LAMINA_DEVICE_UNROLL
+  for (int c = 0; c < most; ++c) {
+    x[c] = c < classes ? logits.x[first + c] : -std::numeric_limits<T>::infinity();
+    q[c] = c < classes ? logits.weight(c) : T(0);
+  }
+  T highest = x[0];
+  int predicted = 0;
+  LAMINA_DEVICE_UNROLL
+  for (int c = 1; c < most; ++c) {
+    predicted = x[c] > highest ? c : predicted;
+    highest = maximum(highest, x[c]);
+  }
+
+  const int label = logits.is_class(target) ? static_cast<int>(target) : -1;
+  std::array<T, 3> sums{};
+  LAMINA_DEVICE_UNROLL
+  for (int c = 0; c < most; ++c) {
+    if (c >= classes) break;
+    const T below = highest - x[c];
+    x[c] = exp(-below);
+    q[c] = loss.weighted_target(c == label ? T(1) : T(0), q[c]);
+    sums =
+        std::array<T, 3>{sums[0] + x[c], sums[1] + q[c], sums[2] + scale_unless_zero(q[c], below)};
+  }
+  const Subtotal subtotal = entropy_subtotal(loss, team.slice(), sums, predicted == label);
+  if (logits.gradient == nullptr) return subtotal;
+  const bool counts = loss.counts(team.slice());
+  const T factor = sums[1] / sums[0];
+  LAMINA_DEVICE_UNROLL
+  for (int c = 0; c < most; ++c) {
+    if (c < classes) logits.gradient[first + c] = counts ? factor * x[c] - q[c] : T(0);
+  }
+  return subtotal;
 }
 
 template <concepts::Scalar T>
@@ -142,9 +200,11 @@ struct ScoreSlices {
   }
 };
 
+// Queues the loss. If `alone` is set, each slice gets one thread.
 template <class Loss>
-void score_slices(const Loss& loss, Score* score) {
+void score_slices(const Loss& loss, Score* score, bool alone = false) {
   SliceGrid grid{loss.logits.slices};
+  if (alone) grid.team_bits = 0;
   // One block scores a small batch sooner than several could merge their subtotals.
   constexpr Index few_logits = Index{16} * block_threads;
   if (grid.count <= block_threads && grid.count * grid.length <= few_logits) {
@@ -165,7 +225,11 @@ struct Classification<Cuda, T> {
   template <SliceKind Slices, concepts::Element Target>
   static void cross_entropy(Queue<Cuda> /*queue*/, const CrossEntropy<T, Target>& loss,
                             Score* score) {
-    cuda::score_slices(loss, score);
+    if constexpr (Slices == SliceKind::short_rows) {
+      cuda::score_slices(cuda::ShortRowEntropy<T>{loss}, score, true);
+    } else {
+      cuda::score_slices(loss, score);
+    }
   }
 
   static void multi_margin(Queue<Cuda> /*queue*/, const MultiMargin<T>& loss, Score* score) {

@@ -4,53 +4,10 @@
 
 #include <algorithm>
 
-#include "lamina/backend/cuda/column_sums.hpp"
+#include "lamina/backend/cuda/reduce/column_sums.hpp"
 #include "lamina/backend/cuda/reduction.hpp"
 
 namespace lamina::inline LAMINA_ISA::detail::cuda {
-
-// A source for `SumColumns` whose terms are the elements of `a`. If `dz` is given, `a` is the
-// gradient of an activation's output y, and the terms are that of its input, which go to dz too.
-template <concepts::Scalar T>
-struct MatrixRows {
-  const T* a;
-  Index stride;
-  Activation activation = Activation::none;
-  const T* y = nullptr;
-  T* dz = nullptr;
-
-  template <int N>
-  LAMINA_DEVICE void add(const RowQuad<N>& quad, Pack<T, N> (&terms)[1]) const {
-    Pack<T, N> values[quad_rows];
-    Pack<T, N> outputs[quad_rows];
-    LAMINA_DEVICE_UNROLL
-    for (int j = 0; j < quad_rows; ++j) {
-      values[j] = load_if<N>(quad.has(j), a, quad.offset(j, stride));
-      outputs[j] = load_if<N>(quad.has(j) && y != nullptr, y, quad.offset(j, stride));
-    }
-    undo_activation_of(activation, outputs, values);
-    LAMINA_DEVICE_UNROLL
-    for (int j = 0; j < quad_rows; ++j) {
-      if (quad.has(j) && dz != nullptr) values[j].store(dz + quad.offset(j, stride));
-      LAMINA_DEVICE_UNROLL
-      for (int n = 0; n < N; ++n) terms[0][n] += values[j][n];
-    }
-  }
-};
-
-// Sums the rows of each of `matrices` consecutive matrices. `SumColumns` describes the results.
-template <concepts::Scalar T>
-void sum_rows(const MatrixRows<T>& source, Index matrices, Index rows, Index columns, T* results,
-              bool accumulates = true, double factor = 1) {
-  const bool wide = fits_wide_kernel(matrices * rows * (std::max)(source.stride, columns)) &&
-                    has_wide_rows(columns) &&
-                    has_wide_rows(source.stride, source.a, source.y, source.dz);
-  with_pack_width<T>(wide, [&](auto width) {
-    constexpr int n = decltype(width)::value;
-    const ColumnGrid grid{matrices, rows, columns, n};
-    SumColumns<T, n, 1, MatrixRows<T>>{grid, source, {results}, accumulates, factor}.launch();
-  });
-}
 
 // Transposes tiles through shared memory, so that adjacent threads both read and write adjacent
 // elements. A tile's sides are powers of two that follow the matrix's shape, and one tile holds

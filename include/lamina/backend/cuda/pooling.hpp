@@ -8,8 +8,9 @@
 #include <cstdint>
 #include <limits>
 
-#include "lamina/backend/cuda/matrix_passes.hpp"
-#include "lamina/backend/cuda/windows.hpp"
+#include "lamina/backend/cuda/conv/windows.hpp"
+#include "lamina/backend/cuda/reduce/column_sums.hpp"
+#include "lamina/backend/operations.hpp"
 
 namespace lamina::inline LAMINA_ISA::detail {
 namespace cuda {

@@ -11,7 +11,7 @@
 #include <concepts>
 #include <cstddef>
 
-#include "lamina/backend/cuda/slice_team.hpp"
+#include "lamina/backend/cuda/reduce/slice_team.hpp"
 
 namespace lamina::inline LAMINA_ISA::detail::cuda {
 
@@ -26,13 +26,6 @@ concept ReductionJob = requires(const J& job, typename J::State state, ElementIn
   { job.take(element) } -> std::same_as<typename J::State>;
   { job.merge(state, state) } -> std::same_as<typename J::State>;
   job.finish(element.slice, state);
-};
-
-// A job may also have write(element, state), which the same kernel then calls for every element
-// with its slice's final state. Softmax writes its output in this way.
-template <class J>
-concept WritesElements = requires(const J& job, typename J::State state, ElementIndex element) {
-  job.write(element, state);
 };
 
 // A job whose `take` is short and stores nothing may say so with a static member `only_loads`. A
@@ -63,29 +56,20 @@ struct ReduceSlices {
     State state = team.reduce<takes_at_once<J>>(
         job.start(), [&](ElementIndex element) { return job.take(element); }, merge);
 
-    if constexpr (!WritesElements<J>) {
-      if (splits.value() > 1) {
-        const Index first = team.slice() * splits.value();
-        if (team.leads()) partials[first + place.remainder] = state;
-        const auto blocks = static_cast<unsigned>(splits.value());
-        if (!is_last_block(counters + place.quotient, blocks, thread)) return;
-        team.limit_to({0, splits.value()});
-        state = team.reduce(
-            job.start(), [&](ElementIndex part) { return partials[first + part.position]; }, merge);
-      }
+    if (splits.value() > 1) {
+      const Index first = team.slice() * splits.value();
+      if (team.leads()) partials[first + place.remainder] = state;
+      const auto blocks = static_cast<unsigned>(splits.value());
+      if (!is_last_block(counters + place.quotient, blocks, thread)) return;
+      team.limit_to({0, splits.value()});
+      state = team.reduce(
+          job.start(), [&](ElementIndex part) { return partials[first + part.position]; }, merge);
     }
     if (team.leads()) job.finish(team.slice(), state);
-    if constexpr (WritesElements<J>) {
-      LAMINA_DEVICE_NO_UNROLL
-      for (Index i = team.member(); team.exists() && i < grid.length; i += team.size()) {
-        job.write(team.element(i), state);
-      }
-    }
   }
 };
 
-// Queues the reduction of every slice, in one launch. Slices are never split for a job with
-// `write`, since all of its threads need the final state.
+// Queues the reduction of every slice, in one launch.
 template <ReductionJob J>
 void reduce_slices(AxisSlices slices, const J& job) {
   using State = typename J::State;
@@ -95,7 +79,7 @@ void reduce_slices(AxisSlices slices, const J& job) {
   const Index rounds = grid.length / (grid.team() * takes_at_once<J>);
   Index splits = 1;
   // Merging the states of several blocks takes about as long as four rounds of loads.
-  if (!WritesElements<J> && rounds > 4) {
+  if (rounds > 4) {
     splits = (std::min)({SliceGrid::enough_blocks / grid.blocks(), rounds / 2,
                          2 * loads_in_flight * grid.team(),
                          static_cast<Index>(scratch_bytes / sizeof(State)) / grid.count});

@@ -3,57 +3,13 @@
 #pragma once
 
 #include <array>
-#include <cmath>
 #include <limits>
 
-#include "lamina/backend/cuda/reduce_slices.hpp"
+#include "lamina/backend/cuda/reduce/slice_team.hpp"
 #include "lamina/backend/scoring.hpp"
 
 namespace lamina::inline LAMINA_ISA::detail {
 namespace cuda {
-
-// The reduction of the online softmax, which attention uses.
-template <concepts::Scalar T>
-struct OnlineSoftmax {
-  struct State {
-    // `sum` is the sum of exp(x - highest).
-    double sum;
-    // `argmax` is the first position at which the highest logit occurs.
-    Index argmax;
-    T highest;
-  };
-
-  LAMINA_DEVICE State start() const {
-    return {0, (std::numeric_limits<Index>::max)(), -std::numeric_limits<T>::infinity()};
-  }
-
-  // Returns the state of one logit. A NaN or a positive infinity makes the sum NaN.
-  LAMINA_DEVICE State of(T x, Index position) const {
-    const bool usable = x < std::numeric_limits<T>::infinity();
-    return {usable ? 1 : std::numeric_limits<double>::quiet_NaN(), position, x};
-  }
-
-  LAMINA_DEVICE State merge(State a, State b) const {
-    const bool swap = b.highest > a.highest || (b.highest == a.highest && b.argmax < a.argmax);
-    State high = swap ? b : a;
-    const State low = swap ? a : b;
-    if (low.highest == high.highest) {
-      high.sum += low.sum;
-    } else if (low.sum <= 1) {
-      high.sum += low.sum * double{exp(low.highest - high.highest)};
-    } else {
-      // A running sum is rescaled at each new maximum, so the factor is computed in double to keep
-      // its rounding errors from accumulating.
-      high.sum += low.sum * exp(double{low.highest} - double{high.highest});
-    }
-    return high;
-  }
-
-  // Returns the softmax of a logit, given the final state of its slice.
-  LAMINA_DEVICE T probability(T x, State state) const {
-    return exp(x - state.highest) / static_cast<T>(state.sum);
-  }
-};
 
 // A NaN or a positive infinity makes the sum of the exponentials NaN, and so the whole slice.
 template <concepts::Scalar T, bool Log>

@@ -1,4 +1,4 @@
-// Implements batch normalisation on the GPU, by launching the kernels in batch_norm_passes.hpp. In
+// Implements batch normalisation on the GPU, by launching the kernels of its two passes. In
 // a synchronised batch norm, the sums go to the host between a pass's two launches, and are
 // all-reduced with those of the other ranks.
 #pragma once
@@ -6,7 +6,8 @@
 #include <cstddef>
 #include <vector>
 
-#include "lamina/backend/cuda/norm/batch_norm_passes.hpp"
+#include "lamina/backend/cuda/norm/batch_norm_backward.hpp"
+#include "lamina/backend/cuda/norm/batch_norm_forward.hpp"
 
 namespace lamina::inline LAMINA_ISA::detail {
 

@@ -3,7 +3,7 @@
 // channels of one group at a time. Below, z is the normalised input and g is dy * weight.
 #pragma once
 
-#include "lamina/backend/cuda/column_sums.hpp"
+#include "lamina/backend/cuda/reduce/column_sums.hpp"
 #include "lamina/backend/cuda/reduce_slices.hpp"
 #include "lamina/backend/group_norm.hpp"
 

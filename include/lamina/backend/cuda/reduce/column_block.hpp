@@ -1,5 +1,5 @@
-// Provides the GPU's sums over the rows of a matrix, which batch norm, the gradients of biases and
-// global average pooling need.
+// Divides a matrix among the blocks of a kernel that sums over its rows, as batch norm, the
+// gradients of biases and global average pooling do.
 //
 // A block takes a tile of adjacent columns, and a tall matrix's rows are split among several
 // blocks. A thread reads the same N columns of four rows at a time. It adds a few terms in the
@@ -48,10 +48,12 @@ struct RowQuad {
 struct ColumnGrid {
   // Rows are split until there are this many blocks, which is about one for each multiprocessor.
   static constexpr Index enough_blocks = 128;
-  // Merging the sums of several blocks takes as long as reading this many rows in one.
-  static constexpr Index most_unsplit_rows = 1024;
-  // A taller matrix has tiles of at most this many columns.
-  static constexpr Index split_tile_columns = 16;
+  // Merging the sums of several blocks takes about as long as reading this many rows in one.
+  static constexpr Index most_unsplit_rows = 2048;
+  // A taller matrix has tiles of this many columns, which are a cache line of floats. While it fits
+  // in the L2 cache its tiles are half as wide, so that each has fewer partial sums to merge.
+  static constexpr Index split_tile_columns = 32;
+  static constexpr Index most_cached_elements = Index{1} << 21;
 
   Index matrices;
   Index rows;
@@ -70,7 +72,8 @@ struct ColumnGrid {
     const Index quads = divide_up(rows, Index{quad_rows} * quad_rows) * quad_rows;
     const Index packs = (std::max)(Index{1}, columns / pack);
     const bool splittable = rows > most_unsplit_rows;
-    Index lanes = splittable ? split_tile_columns / pack : warp_threads;
+    const Index width = split_tile_columns / (rows * columns <= most_cached_elements ? 2 : 1);
+    Index lanes = splittable ? width / pack : warp_threads;
     while (lanes >= 2 * packs) lanes /= 2;
     // Short matrices get more blocks from narrower tiles, down to a sector of 32 bytes.
     const auto whole_tiles = [&] {
@@ -246,59 +249,6 @@ class ColumnBlock {
   int matrix_;
   int split_;
   int tile_;
-};
-
-// Sums columns in one launch. `source.add(quad, terms)` adds K kinds of terms. Each sum, times
-// `factor`, is stored in an array of `results` that is not null, as [matrix][column], or is added
-// to it if `accumulates` is set.
-template <concepts::Scalar T, int N, int K, class Source>
-struct SumColumns {
-  using Block = ColumnBlock<T, N, K>;
-  static constexpr int threads = column_threads;
-  static constexpr int resident_blocks = 1;
-
-  ColumnGrid grid;
-  Source source;
-  T* results[std::size_t{K}];
-  bool accumulates = true;
-  double factor = 1;
-  double* partials = nullptr;
-  unsigned* counters = nullptr;
-
-  void use_scratch_of(const RuntimeLock& runtime) {
-    partials = reinterpret_cast<double*>(runtime->partial_sums());
-    counters = runtime->counters();
-  }
-
-  void launch() {
-    const RuntimeLock runtime;
-    use_scratch_of(runtime);
-    for_each_block(grid.blocks(), Block::shared_bytes, *this);
-  }
-
-  LAMINA_DEVICE void operator()(Index index, int thread, void* shared) const {
-    const Block block{grid, index, thread, shared};
-    const auto at = block.matrix() * static_cast<IndexFor<N>>(grid.columns) + block.own_column();
-    // These are read first, so that the kernel does not end by waiting for them.
-    T before[std::size_t{K}];
-    LAMINA_DEVICE_UNROLL
-    for (int k = 0; k < K; ++k) {
-      before[k] = accumulates && block.owns() && results[k] != nullptr ? results[k][at] : T(0);
-    }
-    block.add_up(block.sum(
-        [&](const RowQuad<N>& quad, typename Block::Terms& terms) { source.add(quad, terms); }));
-    if (grid.splits.value() > 1) {
-      block.save(partials);
-      if (!block.is_last(counters)) return;
-      block.add_up(block.load(partials, grid.splits.value()));
-    }
-    LAMINA_DEVICE_UNROLL
-    for (int k = 0; k < K; ++k) {
-      if (block.owns() && results[k] != nullptr) {
-        results[k][at] = before[k] + static_cast<T>(block.total(k) * factor);
-      }
-    }
-  }
 };
 
 }  // namespace lamina::inline LAMINA_ISA::detail::cuda

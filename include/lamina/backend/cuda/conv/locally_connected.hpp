@@ -5,7 +5,7 @@
 
 #include <cstddef>
 
-#include "lamina/backend/cuda/windows.hpp"
+#include "lamina/backend/cuda/conv/windows.hpp"
 #include "lamina/backend/locally_connected.hpp"
 
 namespace lamina::inline LAMINA_ISA::detail {
