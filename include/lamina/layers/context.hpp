@@ -129,7 +129,7 @@ struct PassState {
   const std::byte* prepared = nullptr;
   // This points to the `Queue<Device>` on which kernels run.
   const void* queue = nullptr;
-  // This points to two records of device-side errors, or is null if no layer can report one.
+  // This points to the record of a device-side error, or is null if no layer can report one.
   DeviceError* device_errors = nullptr;
   // Batch norms sum their statistics over the ranks through this, unless it is null.
   StatsAllReduce* all_reduce = nullptr;

@@ -89,6 +89,8 @@ struct FirstOutOfRange {
   std::int64_t low;
   std::int64_t high;
   FunctionName function{};
+  // This record on the device is the result instead, if it holds an error.
+  const DeviceError* earlier = nullptr;
 
   // The backend calls `take` on each value, combines the states with `merge` in any order, and then
   // calls `finish`.
@@ -100,7 +102,7 @@ struct FirstOutOfRange {
     return a.position < b.position ? a : b;
   }
   LAMINA_HOST_DEVICE DeviceError finish(State first, Index /*length*/) const {
-    if (first.position == not_found) return {};
+    if (earlier->kind != DeviceErrorKind::none || first.position == not_found) return *earlier;
     return {.kind = kind,
             .row = first.position / per_sample,
             .value = first.value,
@@ -110,23 +112,13 @@ struct FirstOutOfRange {
   }
 };
 
-// A pass has two error records. Each check writes its result to the second, and this kernel then
-// copies that to the first, unless the first already holds an earlier error.
-struct KeepFirstDeviceError {
-  DeviceError* device_errors;
-
-  LAMINA_HOST_DEVICE void operator()(Index /*position*/) const {
-    if (device_errors[0].kind == DeviceErrorKind::none) device_errors[0] = device_errors[1];
-  }
-};
-
-// Checks `count` values on the device, and records the first that is out of range in the pass's two
-// error records, unless they hold an earlier error.
+// Checks `count` values on the device, and notes the first that is out of range in the pass's error
+// record, unless that holds an earlier error.
 template <concepts::Device D>
-void report_out_of_range(Queue<D> queue, const FirstOutOfRange& check, const std::int64_t* values,
-                         Index count, DeviceError* device_errors) {
-  Reduction<D>::along(queue, {.length = count}, check, device_errors + 1, values);
-  for_each_position(queue, 1, KeepFirstDeviceError{device_errors});
+void report_out_of_range(Queue<D> queue, FirstOutOfRange check, const std::int64_t* values,
+                         Index count, DeviceError* record) {
+  check.earlier = record;
+  Reduction<D>::along(queue, {.length = count}, check, record, values);
 }
 
 }  // namespace lamina::inline LAMINA_ISA::detail

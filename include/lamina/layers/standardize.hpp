@@ -22,13 +22,13 @@ struct ShiftAndDivide {
   const T* x;
   const T* mean;
   const T* deviation;
-  Index features;
+  Divisor<dynamic> features;
   // This many consecutive elements belong to one feature.
   Index run_length;
 
   // Returns the length of a row. A row is normally the consecutive elements of one feature. If the
   // features are the innermost axis, a row has one element of each feature instead.
-  LAMINA_HOST_DEVICE Index width() const { return run_length == 1 ? features : run_length; }
+  LAMINA_HOST_DEVICE Index width() const { return run_length == 1 ? features.value() : run_length; }
 
   LAMINA_HOST_DEVICE void operator()(Index row, auto columns) const {
     using Value = typename decltype(columns)::Value;
@@ -37,8 +37,8 @@ struct ShiftAndDivide {
       if (mean != nullptr) value = value - columns.load(mean);
       value = value / columns.load(deviation);
     } else {
-      if (mean != nullptr) value = value - Value(mean[row % features]);
-      value = value / Value(deviation[row % features]);
+      if (mean != nullptr) value = value - Value(mean[features.remainder(row)]);
+      value = value / Value(deviation[features.remainder(row)]);
     }
     columns.store(y + row * width(), value);
   }
@@ -96,8 +96,8 @@ struct BoundStandardize {
     using T = typename Context::Scalar;
     if (to.size() == 0) return;
     const Index run_length = slices_along(to.extents(), Axis + 1).inner;
-    const ShiftAndDivide<T> functor{to.data(), from,      mean, context.buffer(1).data(),
-                                    features,  run_length};
+    const ShiftAndDivide<T> functor{
+        to.data(), from, mean, context.buffer(1).data(), Divisor<dynamic>{features}, run_length};
     for_each_cell<T>(context.queue(),
                      {.rows = to.size() / functor.width(), .columns = functor.width()}, functor);
   }

@@ -52,11 +52,9 @@ struct PlanBuilder {
     return allocate(plan.buffers[other].bytes, plan.buffers[other].rows, requires_gradient);
   }
 
-  // Adds the buffer for the pass's records of device-side errors, unless the plan has it already.
-  // One record holds the first error of the pass, and the other the result of the latest check.
+  // Adds the buffer for the pass's first device-side error, unless the plan has it already.
   void allow_device_errors() {
-    if (plan.device_errors == no_slot)
-      plan.device_errors = allocate_pinned(2 * sizeof(DeviceError));
+    if (plan.device_errors == no_slot) plan.device_errors = allocate_pinned(sizeof(DeviceError));
   }
 
   // Returns the buffer that has a buffer's memory, which is the same one unless that is an alias.

@@ -30,40 +30,20 @@ struct Operand {
   std::remove_const_t<T> value;
 };
 
-// Does what `Operand` does, for the first `count` of N adjacent elements. The other places repeat
-// the first element. If `wide` is set, `count` is N and the address is aligned. The compiler
-// removes the load if the functor only assigns.
+// Does what `Operand` does, for N adjacent elements at an address that is aligned for a `Pack`. The
+// compiler removes the load if the functor only assigns.
 template <concepts::ViewElement T, int N>
 struct PackOperand {
   using Values = Pack<std::remove_const_t<T>, N>;
 
-  LAMINA_DEVICE PackOperand(T* first, int elements, bool is_wide)
-      : address(first), count(elements), wide(is_wide) {
-    if (wide) {
-      values = Values::load(address);
-    } else {
-      LAMINA_DEVICE_UNROLL
-      for (int i = 0; i < N; ++i) values.at[i] = address[i < count ? i : 0];
-    }
-  }
+  LAMINA_DEVICE explicit PackOperand(T* first) : address(first), values(Values::load(first)) {}
   LAMINA_DEVICE ~PackOperand() {
-    if constexpr (!std::is_const_v<T>) {
-      if (wide) {
-        values.store(address);
-      } else {
-        LAMINA_DEVICE_UNROLL
-        for (int i = 0; i < N; ++i) {
-          if (i < count) address[i] = values.at[i];
-        }
-      }
-    }
+    if constexpr (!std::is_const_v<T>) values.store(address);
   }
   PackOperand(const PackOperand&) = delete;
   PackOperand& operator=(const PackOperand&) = delete;
 
   T* address;
-  int count;
-  bool wide;
   Values values;
 };
 
@@ -100,9 +80,12 @@ struct IndexedArrays<std::index_sequence<I...>, T...> : Array<I, T>... {
   template <class Functor>
   LAMINA_DEVICE void call_on_pack(const Functor& functor, Index offset, Index left,
                                   bool aligned) const {
-    const int count = left < width ? static_cast<int>(left) : width;
-    const bool wide = aligned && count == width;
-    call_on_each<width>(functor, PackOperand<T, width>{Array<I, T>::data + offset, count, wide}...);
+    if (aligned && left >= width) {
+      call_on_each<width>(functor, PackOperand<T, width>{Array<I, T>::data + offset}...);
+    } else {
+      LAMINA_DEVICE_LOOP
+      for (int i = 0; i < width && i < left; ++i) call(functor, offset + i);
+    }
   }
 
   // Returns the reducer's state for the element at `offset` of each array.

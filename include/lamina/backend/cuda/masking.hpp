@@ -25,15 +25,22 @@ struct DropElements {
     const Index byte = i - sample * bytes.value();
     const Index first = sample * mask.size + 8 * byte;
     const Index left = mask.size - 8 * byte;
-    const int count = left < 8 ? static_cast<int>(left) : 8;
-    const bool wide = aligned && count == 8;
-    const PackOperand<const T, 8> x{in + first, count, wide};
-    PackOperand<T, 8> y{out + first, count, wide};
+    const bool wide = aligned && left >= 8;
+    // The load comes first, so that it is under way while the thread draws its bits.
+    Pack<T, 8> values{};
+    if (wide) values = Pack<T, 8>::load(in + first);
     if (source.pass != nullptr) mask.kept[i] = draw(sample, byte);
     const unsigned kept = mask.kept[i];
-    LAMINA_DEVICE_UNROLL
-    for (unsigned bit = 0; bit < 8; ++bit) {
-      y.values.at[bit] = x.values.at[bit] * ((kept >> bit & 1U) != 0 ? mask.scale : T(0));
+    const auto factor = [&](unsigned bit) { return (kept >> bit & 1U) != 0 ? mask.scale : T(0); };
+    if (wide) {
+      LAMINA_DEVICE_UNROLL
+      for (unsigned bit = 0; bit < 8; ++bit) values.at[bit] *= factor(bit);
+      values.store(out + first);
+    } else {
+      LAMINA_DEVICE_LOOP
+      for (unsigned bit = 0; bit < 8 && bit < left; ++bit) {
+        out[first + bit] = in[first + bit] * factor(bit);
+      }
     }
   }
 

@@ -46,7 +46,8 @@ struct StepKernels;
 #if defined(LAMINA_WITH_CUDA)
 namespace cuda {
 
-// Each block adds up the squares of some gradients, and the last one to finish does the rest.
+// Each block adds up the squares of some gradients, and the last one to finish does the rest. Each
+// block has one warp that meanwhile reads the other results of the step.
 template <concepts::Scalar T>
 struct CheckStep {
   using Reducer = NormReducer<T>;
@@ -54,13 +55,17 @@ struct CheckStep {
 
   static constexpr int threads = 512;
   static constexpr int warps = threads / warp_threads;
+  static constexpr int adders = threads - warp_threads;
   static constexpr int width = widest_access / sizeof(T);
   static constexpr int loads = 4;
-  static constexpr int block_elements = threads * loads * width;
+  static constexpr int block_elements = adders * loads * width;
   static constexpr int most_blocks = 128;
 
   struct Shared {
     StepStatus status;
+    double max_norm;
+    StepStatus* report;
+    std::int64_t passes;
     Squares of_warp[warps];
   };
 
@@ -71,17 +76,20 @@ struct CheckStep {
 
   LAMINA_DEVICE void operator()(Index block, int thread, void* memory) const {
     Shared& shared = *static_cast<Shared*>(memory);
-    Squares squares = sum_in_block(own_squares(block, thread), thread, shared);
+    Squares squares{};
+    if (thread < adders) squares = own_squares(block, thread);
+    if (thread == adders) read_results(shared);
+    squares = sum_in_block(squares, thread, shared);
     if (blocks > 1) {
       if (thread == 0) partials[block] = squares;
       if (!is_last_block(counter, static_cast<unsigned>(blocks), thread)) return;
       squares = sum_in_block(thread < blocks ? partials[thread] : Squares{}, thread, shared);
     }
-    StepStatus* const report = op.rules->report;
-    if (thread == 0) shared.status = decide(Reducer{}.finish(squares, op.size));
+    if (thread == 0) decide(Reducer{}.finish(squares, op.size), shared);
     __syncthreads();
-    publish(shared.status, report, thread);
+    publish(shared.status, shared.report, thread);
     if (shared.status.blocked) {
+      LAMINA_DEVICE_LOOP
       for (Index i = thread; i < op.buffer_words; i += threads)
         op.buffers[i] = op.buffers_before[i];
     }
@@ -94,7 +102,7 @@ struct CheckStep {
       Pack<T, width> packs[loads] = {};
       LAMINA_DEVICE_UNROLL
       for (int i = 0; i < loads; ++i) {
-        const Index at = first + i * threads * width;
+        const Index at = first + i * adders * width;
         if (at < op.size) packs[i] = Pack<T, width>::load(op.gradients + at);
       }
       LAMINA_DEVICE_UNROLL
@@ -123,26 +131,34 @@ struct CheckStep {
     return thread < warp_threads ? sum_in_lanes<warps>(shared.of_warp[thread % warps]) : squares;
   }
 
-  // Decides whether the step failed or was empty, and computes the scale of its gradients.
-  LAMINA_DEVICE StepStatus decide(GradientNorm norm) const {
+  // Decides whether the step was empty, or has failed for any reason but its gradients.
+  LAMINA_DEVICE void read_results(Shared& shared) const {
     StepStatus status = *op.status;
-    const std::int64_t passes = op.buffers_before[0];
+    shared.max_norm = op.rules->max_norm;
+    shared.report = op.rules->report;
+    // The buffers start with the count of training passes.
+    shared.passes = op.buffers_before[0];
+    status.miscounted = status.empty_steps - op.rules->empty_steps;
+    if (status.score.weight == 0) ++status.empty_steps;
     const DeviceError* error = op.device_error;
     if (error == nullptr || (op.loss_error != nullptr && error->kind == DeviceErrorKind::none)) {
       error = op.loss_error;
     }
     status.device_error = error != nullptr ? *error : DeviceError{};
-    status.norm = norm;
-    status.scale = scale_to_mean<T>(status.score.weight, norm, op.rules->max_norm);
-    status.miscounted = status.empty_steps - op.rules->empty_steps;
-    if (status.score.weight == 0) ++status.empty_steps;
-    if (!std::isfinite(status.score.loss) || !std::isfinite(norm.value) ||
-        status.score.bad_sample >= 0 || status.device_error.kind != DeviceErrorKind::none) {
+    if (!std::isfinite(status.score.loss) || status.score.bad_sample >= 0 ||
+        status.device_error.kind != DeviceErrorKind::none) {
       status.blocked = true;
     }
-    // The buffers start with the count of training passes.
-    if (!status.blocked) op.buffers[0] = passes + 1;
-    return status;
+    shared.status = status;
+  }
+
+  LAMINA_DEVICE void decide(GradientNorm norm, Shared& shared) const {
+    StepStatus& status = shared.status;
+    status.norm = norm;
+    status.scale = scale_to_mean<T>(status.score.weight, norm, shared.max_norm);
+    if (!std::isfinite(norm.value)) status.blocked = true;
+    if (!status.blocked) op.buffers[0] = shared.passes + 1;
+    status.updates = !status.blocked && status.score.weight != 0;
   }
 
   // Adjacent threads store adjacent words, so the status crosses the bus in a few packets.
@@ -172,14 +188,14 @@ struct UpdateRanges {
   Index ends[most] = {};
 
   LAMINA_DEVICE void operator()(Index block, int thread, void* shared) const {
-    const bool skips = status->blocked || status->score.weight == 0;
+    const bool updates = status->updates;
     WithMeanGradient<Rule, T> update{*rule, status->scale};
     if constexpr (RuleWithStepCount<Rule>) correct_step_number(update.rule, thread, shared);
     const auto place = table.find(block);
     const Index first =
         begins[place.part] + Index{place.block} * block_elements + thread * Operands::width;
     const Index left = ends[place.part] - first;
-    if (left > 0 && !skips) arrays.call_on_pack(update, first, left, wide);
+    if (left > 0 && updates) arrays.call_on_pack(update, first, left, wide);
   }
 
   // Lowers the step number in the rule of Adam or Adagrad by the empty steps that the host counted.

@@ -36,6 +36,8 @@ struct StepStatus {
   // The host still counted this many earlier empty steps as updates when it queued this step.
   Index miscounted = 0;
   bool blocked = false;
+  // This is true unless the step is blocked or empty.
+  bool updates = false;
 };
 
 // What the host sends to the device for each step.

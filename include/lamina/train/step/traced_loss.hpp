@@ -108,6 +108,16 @@ class TracedLoss {
   // Queues both passes, and leaves the sum of the losses in `*result`.
   void train(const LossOperands& operands, Score* result) {
     const Plan& plan = plans_->input_gradients;
+    prepare(plan, operands);
+    // The plan writes its gradients straight to the caller's memory. If several arguments have the
+    // same gradient, the others get copies.
+    for (std::size_t i = 0; i < operands.gradients.size(); ++i) {
+      const Slot slot = plan.input_gradients[i];
+      const ArenaBuffer& buffer = plan.buffers[slot];
+      if (buffer.footprint(executor_.sizes()) == aligned(operands.gradients[i].bytes())) {
+        executor_.bind(slot, operands.gradients[i].data);
+      }
+    }
     const PassState pass = forward(plan, operands);
     Summation<D>::sum_of(Queue<D>::current(), count_of(graph_.outputs[0]),
                          LossElementAndGradient<T>{}, result,
@@ -121,7 +131,8 @@ class TracedLoss {
     for (std::size_t i = 0; i < operands.gradients.size(); ++i) {
       const RawTensor& to = operands.gradients[i];
       if (plan.input_gradients[i] != no_slot) {
-        Memory<D>::copy(to.data, executor_.address(plan.input_gradients[i]), to.bytes());
+        const void* const from = executor_.address(plan.input_gradients[i]);
+        if (from != to.data) Memory<D>::copy(to.data, from, to.bytes());
       } else if (bound_.has_gradient(i)) {
         Memory<D>::zero(to.data, to.bytes());
       }
@@ -131,6 +142,7 @@ class TracedLoss {
   // Returns the loss in evaluation mode, and a classifier's counts.
   LossSum evaluate(const LossOperands& operands) {
     const Plan& plan = plans_->inference;
+    prepare(plan, operands);
     forward(plan, operands);
     std::array<Score, 3> sums{};
     for (std::size_t i = 0; i < plan.outputs.size(); ++i) {
@@ -188,9 +200,8 @@ class TracedLoss {
     }
   }
 
-  // Runs a plan forward, and returns the state that its backward pass needs.
+  // Runs a prepared plan forward, and returns the state that its backward pass needs.
   PassState forward(const Plan& plan, const LossOperands& operands) {
-    prepare(plan, operands);
     std::size_t next_mask = arguments_.size();
     for (std::size_t i = 0; i < arguments_.size(); ++i) {
       if (i < operands.predictions.size()) {
