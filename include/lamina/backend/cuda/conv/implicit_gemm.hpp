@@ -44,11 +44,9 @@ class OperandLoader {
         row_(O::along_depth ? thread / 4 + (Layout::paired ? thread / warp_threads * 8 : 0)
                             : thread % (Threads / slab_depth) * 4),
         k_(O::along_depth ? thread % 4 * 4 : thread / (Threads / slab_depth)) {
+    const int line = first_line + (O::along_depth ? Layout::line_in_row(row_) : row_);
     LAMINA_DEVICE_UNROLL
-    for (int i = 0; i < loads; ++i) {
-      const int row = row_ + rows_to(i);
-      lines_[i] = operand.line(first_line + (O::along_depth ? Layout::line_in_row(row) : row));
-    }
+    for (int i = 0; i < loads; ++i) lines_[i] = operand.line(line + rows_to(i));
   }
 
   LAMINA_DEVICE void load(const O& operand, int first_k) {
@@ -164,9 +162,11 @@ struct ImplicitGemm {
   using Element = typename Warp::A::Element;
 
   static constexpr int threads = Shape::threads;
-  // Multiply-adds of two operands that both lie along the depth take the most registers.
-  static constexpr int resident_blocks = Shape::resident_blocks(
-      Wide && sizeof(T) == sizeof(float) && (P != Precision::full || !B::along_depth));
+  // This many blocks fit on a multiprocessor without spilling registers. Loading single elements
+  // takes more of them, and so do the two gradients, whose operands lie along the same axis.
+  static constexpr bool large = Shape::rows * Shape::columns >= 128 * 64;
+  static constexpr bool heavy = !Wide || (large && A::along_depth == B::along_depth);
+  static constexpr int resident_blocks = 4 - (large ? 1 : 0) - (heavy ? 1 : 0);
   static constexpr int thread_packs = Shape::thread_rows * Shape::thread_packs;
   static constexpr int iteration_depth = Warp::loaded * slab_depth;
   static constexpr int buffer_size = Warp::stored * (Warp::A::size + Warp::B::size);
@@ -189,14 +189,9 @@ struct ImplicitGemm {
       if constexpr (Product::finishes_partial_sums) earlier.add_up(block - own_blocks, thread);
       return;
     }
-    const auto [other_tiles, column_tile] = column_tiles.divide(block);
-    const auto [other_parts, part_index] = parts.divide(other_tiles);
-    const auto [split, row_tile] = row_tiles.divide(other_parts);
-    const Part part = product.part(part_index, split);
-    const Place place{row_tile * Shape::rows, column_tile * Shape::columns, thread};
-
+    const Place place = locate(block, thread);
     Warp warp;
-    multiply(warp, part, place, split, static_cast<Element*>(shared));
+    multiply(warp, place, static_cast<Element*>(shared));
     Pack<T, 4> sums[std::size_t{thread_packs}];
     LAMINA_DEVICE_UNROLL
     for (int i = 0; i < thread_packs; ++i) {
@@ -204,13 +199,16 @@ struct ImplicitGemm {
     }
     if constexpr (!Product::leaves_partial_sums) {
       const int tiles = column_tiles.value() * parts.value() * row_tiles.value();
-      if (splits.value() > 1 && !merge_splits(sums, block - split * tiles, split, thread)) return;
+      const int tile = block - place.split * tiles;
+      if (splits.value() > 1 && !merge_splits(sums, tile, place.split, thread)) return;
     }
-    store(sums, part, place);
+    store(sums, place);
   }
 
  private:
   struct Place {
+    int part;
+    int split;
     int tile_row;
     int tile_column;
     int thread;
@@ -224,8 +222,16 @@ struct ImplicitGemm {
     }
   };
 
-  LAMINA_DEVICE void multiply(Warp& warp, const Part& part, const Place& place, int split,
-                              Element* shared) const {
+  LAMINA_DEVICE Place locate(int block, int thread) const {
+    const auto [other_tiles, column_tile] = column_tiles.divide(block);
+    const auto [other_parts, part] = parts.divide(other_tiles);
+    const auto [split, row_tile] = row_tiles.divide(other_parts);
+    return Place{part, split, row_tile * Shape::rows, column_tile * Shape::columns, thread};
+  }
+
+  LAMINA_DEVICE void multiply(Warp& warp, const Place& place, Element* shared) const {
+    const int split = place.split;
+    const Part part = product.part(place.part, split);
     OperandLoader<T, A, Warp, typename Warp::A, threads, Wide> a{part.a, place.tile_row,
                                                                  place.thread};
     OperandLoader<T, B, Warp, typename Warp::B, threads, Wide> b{part.b, place.tile_column,
@@ -234,22 +240,23 @@ struct ImplicitGemm {
     const auto [each, longer] = splits.divide(iterations);
     const int first = split * each + (split < longer ? split : longer);
     const int end = first + each + (split < longer ? 1 : 0);
-    const bool has_rows = place.tile_row + place.warp_row() < product.rows;
+    // Only a weight's gradient may have so few rows that skipping a warp's work is worth a test.
+    const bool has_rows = A::along_depth || place.tile_row + place.warp_row() < product.rows;
 
-    // The first round only loads. There are two buffers, so one barrier in each round is enough.
-    for (int next = first; next <= end; ++next) {
+    // There are two buffers, so one barrier in each iteration is enough.
+    a.load(part.a, first * iteration_depth);
+    b.load(part.b, first * iteration_depth);
+    for (int next = first + 1; next <= end; ++next) {
       Element* a_slabs = shared + (next & 1) * buffer_size;
       Element* b_slabs = a_slabs + Warp::stored * Warp::A::size;
-      if (next > first) {
-        a.store(a_slabs);
-        b.store(b_slabs);
-        __syncthreads();
-      }
+      a.store(a_slabs);
+      b.store(b_slabs);
+      __syncthreads();
       if (next < end) {
         a.load(part.a, next * iteration_depth);
         b.load(part.b, next * iteration_depth);
       }
-      if (next == first || !has_rows) continue;
+      if (!has_rows) continue;
       LAMINA_DEVICE_UNROLL
       for (int s = 0; s < Warp::stored; ++s) {
         warp.add(a_slabs + s * Warp::A::size, b_slabs + s * Warp::B::size, place.warp_row(),
@@ -278,7 +285,8 @@ struct ImplicitGemm {
     return true;
   }
 
-  LAMINA_DEVICE void store(const Pack<T, 4>* sums, const Part& part, const Place& place) const {
+  LAMINA_DEVICE void store(const Pack<T, 4>* sums, const Place& place) const {
+    const Part part = product.part(place.part, place.split);
     T* rows[std::size_t{Shape::thread_rows}];
     LAMINA_DEVICE_UNROLL
     for (int i = 0; i < Shape::thread_rows; ++i) {

@@ -150,20 +150,21 @@ struct TransposedTaps {
   int depth;
   bool wide;
 
+  // A position beyond the depth has no inputs.
   struct Position {
     int row;
     int output;
-    bool exists;
+    int inputs;
   };
 
   LAMINA_DEVICE int line(int i) const { return i; }
   LAMINA_DEVICE Position position(int k) const {
     const auto [tap, output] = outputs.divide(k < depth ? k : 0);
     const auto [y, x] = taps_across.divide(tap);
-    return Position{y * down + x * across, output, k < depth};
+    return Position{y * down + x * across, output, k < depth ? inputs : 0};
   }
   LAMINA_DEVICE Source<T> at(int input, const Position& k) const {
-    return Source<T>{stride.row(data + k.output, k.row + input), k.exists && input < inputs};
+    return Source<T>{stride.row(data + k.output, k.row + input), input < k.inputs};
   }
 };
 

@@ -23,12 +23,12 @@ constexpr int weight_tile_rows(const Geometry& g) {
 template <int Rows, int Columns>
 using TileOf = Tile<Rows, Columns, (Columns * 2 >= Rows ? 2 : 4)>;
 
-// Returns among how many blocks to split the depth. An H100 has 132 multiprocessors, each of which
-// runs three or four of these blocks at once.
-template <class Shape, class Product>
+// Returns among how many blocks to split the depth, so that they fill an H100's 132
+// multiprocessors.
+template <class Shape, int ResidentBlocks, class Product>
 Index splits_for(const Product& product) {
   constexpr Index tile_size = Index{Shape::rows} * Shape::columns;
-  constexpr Index wanted_blocks = 132 * (tile_size >= 128 * 64 ? 3 : 4);
+  constexpr Index wanted_blocks = Index{132} * ResidentBlocks;
   static_assert(sizeof(typename Product::Scalar) * wanted_blocks * tile_size <= partial_sum_bytes);
   constexpr Index least_depth = 128;
   // The last block of a tile adds up its splits alone.
@@ -45,7 +45,8 @@ using Launcher = PartialSums<typename Product::Scalar> (*)(
 
 template <Precision P, class Shape, bool Wide, class Product, class T = typename Product::Scalar>
 PartialSums<T> launch_tiles(Product product, const PartialSums<T>& earlier) {
-  const Index splits = splits_for<Shape>(product);
+  constexpr int resident_blocks = ImplicitGemm<P, Shape, Wide, Product>::resident_blocks;
+  const Index splits = splits_for<Shape, resident_blocks>(product);
   const RuntimeLock runtime;
   PartialSums<T> left;
   if constexpr (Product::leaves_partial_sums) {

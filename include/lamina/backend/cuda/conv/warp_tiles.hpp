@@ -91,14 +91,6 @@ struct Tile {
   static constexpr int thread_rows = warp_rows / 8;
   static constexpr int thread_packs = warp_columns / 16;
   static_assert(warp_rows % 16 == 0 && warp_columns % 16 == 0);
-
-  // Returns how many blocks fit on a multiprocessor without spilling registers. A kernel that is
-  // not `lean` needs more of them.
-  static constexpr int resident_blocks(bool lean) {
-    if (Rows * Columns > 128 * 64) return 1;
-    if (Rows * Columns == 128 * 64 || Rows > 128) return lean ? 3 : 2;
-    return lean ? 4 : 3;
-  }
 };
 
 template <concepts::Scalar T, class Shape, bool AAlongDepth, bool BAlongDepth>
