@@ -6,6 +6,7 @@
 #pragma once
 
 #include <array>
+#include <concepts>
 #include <cstddef>
 
 #include "lamina/backend/activation.hpp"
@@ -17,7 +18,8 @@ namespace lamina::inline LAMINA_ISA::detail {
 // - `gates` is the number of gates.
 // - `states` is 1 if the state is only h, and 2 if it also has c.
 // - `sides` is 1 if a gate's two projections always have the same gradient, and otherwise 2.
-// - forward(sums, state) advances the state, and returns a record for the backward pass.
+// - forward(sums, state) advances the state, and returns a record for the backward pass. Its second
+//   template argument may replace the sigmoid.
 // - backward(record, gradient) returns the gradients of the projections. It replaces the gradient
 //   of the new state with that of the previous one, except for the term that passes through
 //   weight_hh, which the caller adds.
@@ -47,18 +49,25 @@ struct GateSums {
   std::array<V, Gates> hidden;
 };
 
+struct GateSigmoid {
+  template <Lanes V>
+  LAMINA_INLINE LAMINA_HOST_DEVICE V operator()(V x) const {
+    return sigmoid(x);
+  }
+};
+
 struct LstmCell {
   static constexpr Index gates = 4;
   static constexpr Index states = 2;
   static constexpr Index sides = 1;
 
-  template <Lanes V>
+  template <Lanes V, std::invocable<V> Sigmoid = GateSigmoid>
   LAMINA_INLINE LAMINA_HOST_DEVICE static CellRecord<V, 4> forward(const GateSums<V, 4>& sums,
                                                                    CellState<V>& state) {
-    const V i = sigmoid(sums.input[0] + sums.hidden[0]);
-    const V f = sigmoid(sums.input[1] + sums.hidden[1]);
+    const V i = Sigmoid{}(sums.input[0] + sums.hidden[0]);
+    const V f = Sigmoid{}(sums.input[1] + sums.hidden[1]);
     const V g = tanh(sums.input[2] + sums.hidden[2]);
-    const V o = sigmoid(sums.input[3] + sums.hidden[3]);
+    const V o = Sigmoid{}(sums.input[3] + sums.hidden[3]);
     const CellRecord<V, 4> record{{i, f, g, o}, state.h, state.c};
     state.c = f * state.c + i * g;
     state.h = o * tanh(state.c);
@@ -88,11 +97,11 @@ struct GruCell {
   static constexpr Index states = 1;
   static constexpr Index sides = 2;
 
-  template <Lanes V>
+  template <Lanes V, std::invocable<V> Sigmoid = GateSigmoid>
   LAMINA_INLINE LAMINA_HOST_DEVICE static CellRecord<V, 3> forward(const GateSums<V, 3>& sums,
                                                                    CellState<V>& state) {
-    const V r = sigmoid(sums.input[0] + sums.hidden[0]);
-    const V z = sigmoid(sums.input[1] + sums.hidden[1]);
+    const V r = Sigmoid{}(sums.input[0] + sums.hidden[0]);
+    const V z = Sigmoid{}(sums.input[1] + sums.hidden[1]);
     const V n = tanh(sums.input[2] + r * sums.hidden[2]);
     const CellRecord<V, 3> record{{r, z, n}, state.h, sums.hidden[2]};
     state.h = n + z * (state.h - n);

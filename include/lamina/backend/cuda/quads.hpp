@@ -4,10 +4,6 @@
 
 #include "lamina/backend/cuda/indexing.hpp"
 
-#if defined(__CUDACC__)
-#include <cuda_pipeline_primitives.h>
-#endif
-
 namespace lamina::inline LAMINA_ISA::detail::cuda {
 
 template <concepts::Scalar T>
@@ -41,23 +37,39 @@ LAMINA_DEVICE void store_quad(const Quad<T>& quad, T* to, int count, bool aligne
   }
 }
 
-// Starts to copy what `load_quad` would return to shared memory.
-template <concepts::Scalar T>
-LAMINA_DEVICE void start_copy(T* to, const T* from, int count, bool aligned) {
-#if defined(__CUDACC__)
-  if (sizeof(Quad<T>) == widest_access && aligned && count > 0) {
-    __pipeline_memcpy_async(to, from, widest_access);
-    return;
+// Starts to copy N elements to shared memory, or to write zeros there if they do not exist. Both
+// addresses must suit a `Pack`. Before compute capability 8.0, the thread waits for the elements.
+template <int N, concepts::Scalar T>
+LAMINA_DEVICE void start_copy(T* to, const T* from, bool exists) {
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
+  constexpr int bytes = N * sizeof(T);
+  const auto place = static_cast<unsigned>(__cvta_generic_to_shared(to));
+  if constexpr (bytes > widest_access) {
+    start_copy<N / 2>(to, from, exists);
+    start_copy<N / 2>(to + N / 2, from + N / 2, exists);
+  } else if constexpr (bytes == widest_access) {
+    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(place), "l"(from),
+                 "r"(exists ? bytes : 0));
+  } else {
+    asm volatile("cp.async.ca.shared.global [%0], [%1], %2, %3;" ::"r"(place), "l"(from),
+                 "n"(bytes), "r"(exists ? bytes : 0));
   }
+#else
+  (exists ? Pack<T, N>::load(from) : Pack<T, N>{}).store(to);
 #endif
-  load_quad(from, count, aligned).store(to);
+}
+
+// Starts to copy four elements one by one, with zeros in place of those past `count`.
+template <concepts::Scalar T>
+LAMINA_DEVICE void start_unaligned_copy(T* to, const T* from, int count) {
+  LAMINA_DEVICE_UNROLL
+  for (int i = 0; i < 4; ++i) start_copy<1>(to + i, from + i, i < count);
 }
 
 // Waits for this thread's copies. Other threads see them only after a barrier.
 LAMINA_DEVICE inline void finish_copies() {
-#if defined(__CUDACC__)
-  __pipeline_commit();
-  __pipeline_wait_prior(0);
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
+  asm volatile("cp.async.wait_all;" ::: "memory");
 #endif
 }
 

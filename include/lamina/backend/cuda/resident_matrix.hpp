@@ -47,22 +47,24 @@ class ResidentMatrix {
  public:
   LAMINA_DEVICE ResidentMatrix(const Layout& layout, const T* matrix, bool aligned, int thread,
                                T* shared)
-      : layout_(layout), shared_(shared + 4 * thread) {
+      : layout_(layout), shared_(shared + 4 * thread), shared_first_(2 * thread >= block_threads) {
     // Shared memory is twice as fast if neighbouring lanes read the same inputs.
     const Division pair = layout.slices.divide(thread / 2);
     first_input_ = 4 * pair.remainder;
     first_output_ = 4 * (2 * pair.quotient + thread % 2);
-    LAMINA_DEVICE_UNROLL
-    for (int i = 0; i < Layout::in_registers; ++i) {
-      int count = 0;
-      const T* const from = locate(matrix, i, count);
-      registers_[i] = load_quad(from, count, aligned);
-    }
     LAMINA_DEVICE_LOOP
     for (int i = Layout::in_registers; i < layout.length; ++i) {
-      int count = 0;
-      const T* const from = locate(matrix, i, count);
-      start_copy(in_shared(i), from, count, aligned);
+      const Source from = locate(matrix, i);
+      if (aligned) {
+        start_copy<4>(in_shared(i), from.data, from.count > 0);
+      } else {
+        start_unaligned_copy(in_shared(i), from.data, from.count);
+      }
+    }
+    if (aligned) {
+      load_registers<true>(matrix);
+    } else {
+      load_registers<false>(matrix);
     }
     finish_copies();
   }
@@ -72,39 +74,62 @@ class ResidentMatrix {
     if (first_output_ >= layout_.outputs) return;
     Quad<T> sums{};
     const T* const inputs = vector + first_input_;
-    const int slices = layout_.slices.value();
-    LAMINA_DEVICE_UNROLL
-    for (int first = 0; first < Layout::in_registers; first += Layout::run) {
-      if (first >= layout_.length) break;
-      LAMINA_DEVICE_UNROLL
-      for (int i = first; i < first + Layout::run; i += 4) {
-        const auto x = Quad<T>::load(inputs + i * slices);
-        LAMINA_DEVICE_UNROLL
-        for (int j = 0; j < 4; ++j) add(sums, x, j, registers_[i + j]);
-      }
-    }
-    LAMINA_DEVICE_LOOP
-    for (int first = Layout::in_registers; first < layout_.length; first += 8) {
-      LAMINA_DEVICE_UNROLL
-      for (int i = 0; i < 8; i += 4) {
-        const auto x = Quad<T>::load(inputs + (first + i) * slices);
-        LAMINA_DEVICE_UNROLL
-        for (int j = 0; j < 4; ++j) add(sums, x, j, Quad<T>::load(in_shared(first + i + j)));
-      }
-    }
+    // Half the warps are limited by shared memory while the others are limited by arithmetic.
+    if (shared_first_) add_from_shared(sums, inputs);
+    add_from_registers(sums, inputs);
+    if (!shared_first_) add_from_shared(sums, inputs);
     sums.store(partials + first_input_ / 4 * layout_.partial_stride() + first_output_);
   }
 
  private:
+  // This is the address of a quad in global memory, and how many elements are left in its row.
+  struct Source {
+    const T* data;
+    int count;
+  };
+
   // Four inputs and four outputs share four quads, each of which is contiguous in global memory.
-  // This returns the address of quad i, and sets how many elements are left in its row.
-  LAMINA_DEVICE const T* locate(const T* matrix, int i, int& count) const {
+  LAMINA_DEVICE Source locate(const T* matrix, int i) const {
     const int input = first_input_ + i / 4 * 4 * layout_.slices.value();
     const int row = (Transposed ? first_output_ : input) + i % 4;
     const int column = Transposed ? input : first_output_;
     const int columns = Transposed ? layout_.inputs : layout_.outputs;
-    count = row < (Transposed ? layout_.outputs : layout_.inputs) ? columns - column : 0;
-    return matrix + (row * columns + column);
+    const int rows = Transposed ? layout_.outputs : layout_.inputs;
+    return {matrix + (row * columns + column), row < rows ? columns - column : 0};
+  }
+
+  template <bool Aligned>
+  LAMINA_DEVICE void load_registers(const T* matrix) {
+    LAMINA_DEVICE_UNROLL
+    for (int i = 0; i < Layout::in_registers; ++i) {
+      const Source from = locate(matrix, i);
+      registers_[i] = load_quad(from.data, from.count, Aligned);
+    }
+  }
+
+  LAMINA_DEVICE void add_from_registers(Quad<T>& sums, const T* inputs) const {
+    LAMINA_DEVICE_UNROLL
+    for (int first = 0; first < Layout::in_registers; first += Layout::run) {
+      if (first > 0 && first >= layout_.length) break;
+      LAMINA_DEVICE_UNROLL
+      for (int i = first; i < first + Layout::run; i += 4) {
+        const auto x = Quad<T>::load(inputs + i * layout_.slices.value());
+        LAMINA_DEVICE_UNROLL
+        for (int j = 0; j < 4; ++j) add(sums, x, j, registers_[i + j]);
+      }
+    }
+  }
+
+  LAMINA_DEVICE void add_from_shared(Quad<T>& sums, const T* inputs) const {
+    LAMINA_DEVICE_LOOP
+    for (int first = Layout::in_registers; first < layout_.length; first += 8) {
+      LAMINA_DEVICE_UNROLL
+      for (int i = 0; i < 8; i += 4) {
+        const auto x = Quad<T>::load(inputs + (first + i) * layout_.slices.value());
+        LAMINA_DEVICE_UNROLL
+        for (int j = 0; j < 4; ++j) add(sums, x, j, Quad<T>::load(in_shared(first + i + j)));
+      }
+    }
   }
 
   LAMINA_DEVICE static void add(Quad<T>& sums, const Quad<T>& x, int j, const Quad<T>& weights) {
@@ -121,6 +146,7 @@ class ResidentMatrix {
 
   const Layout& layout_;
   T* shared_;
+  bool shared_first_;
   int first_input_ = 0;
   int first_output_ = 0;
   Quad<T> registers_[std::size_t{Layout::in_registers}];

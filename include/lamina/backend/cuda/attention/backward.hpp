@@ -66,8 +66,7 @@ struct AttentionBackward {
       add_second_team(tiles, gradient);
       if (tiles.team() == 1) return;
     }
-    store(gradient, owns_keys, tiles.team() == 1, first_head, row + tiles.warp_row(),
-          first_feature);
+    store(gradient, tiles.row_array(), first_head, row + tiles.warp_row(), first_feature);
   }
 
  private:
@@ -86,20 +85,11 @@ struct AttentionBackward {
     });
   }
 
-  LAMINA_DEVICE void store(FeatureProduct<S>& gradient, bool owns_keys, bool of_values,
-                           QueryHead head, int first_row, int first_feature) const {
-    const AttentionOperands<T>& op = job.op;
-    HeadRows<T> to{};
-    if (!owns_keys) {
-      to = job.query_rows(op.q.gradient, head);
-    } else if (of_values && op.v.gradient != nullptr) {
-      to = job.value_rows(op.v.gradient, head);
-    } else if (!of_values && op.k.gradient != nullptr) {
-      to = job.key_rows(op.k.gradient, head);
-    } else {
-      return;
-    }
-    const T factor = of_values ? T(1) : op.scale;
+  LAMINA_DEVICE void store(FeatureProduct<S>& gradient, int array, QueryHead head, int first_row,
+                           int first_feature) const {
+    if (job.arrays[array].written == nullptr) return;
+    const HeadRows<T> to = job.arrays[array].to_write(head);
+    const T factor = array == of_values ? T(1) : job.op.scale;
     gradient.for_each_quad([&](int row, int column, const Quad<T>& quad) {
       const int feature = first_feature + column;
       store_quad(scaled(quad, factor), to.at(first_row + row, feature),

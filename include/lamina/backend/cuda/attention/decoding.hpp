@@ -64,14 +64,14 @@ struct AttentionDecoding {
       const auto count = static_cast<unsigned>(splits.value());
       if (!is_last_block(counters + split.quotient, count, thread)) return;
       for (int i = 4 * thread; i < splits.value() * partial_size; i += 4 * block_threads) {
-        start_copy(in_block + i, of_blocks + i, 4, true);
+        start_copy<4>(in_block + i, of_blocks + i, true);
       }
       finish_copies();
       __syncthreads();
       merged = merge(in_block, splits.value(), feature);
     }
     if (thread >= width || first_feature + feature >= job.value_depth) return;
-    *job.output_rows(job.op.y, head).at(query.remainder, first_feature + feature) =
+    *job.arrays[of_outputs].to_write(head).at(query.remainder, first_feature + feature) =
         merged.feature * inverse_or_zero(merged.sum);
   }
 
@@ -114,10 +114,10 @@ struct AttentionDecoding {
                             T* partial) const {
     const int lane = thread % lanes;
     const int end = (std::min)(begin + keys_per_block, job.keys_seen_before(query + 1));
-    const HeadRows<const T> q = job.query_rows(job.op.q.data, head);
-    const HeadRows<const T> k = job.key_rows(job.op.k.data, head);
-    const HeadRows<const T> v = job.value_rows(job.op.v.data, head);
-    const Index mask_row = job.mask_of(head) + query * job.query_step;
+    const HeadRows<const T> q = job.arrays[of_queries].to_read(head);
+    const HeadRows<const T> k = job.arrays[of_keys].to_read(head);
+    const HeadRows<const T> v = job.arrays[of_values].to_read(head);
+    const Index mask_row = job.mask_of(head) + Index{query} * job.query_step;
     Pack<Quad<T>, quads> features{};
     T maximum = hidden_score<T>;
     T sum = 0;
@@ -131,7 +131,7 @@ struct AttentionDecoding {
         const int key = first + i * groups + thread / lanes;
         keys[i] = (std::min)(key, end - 1);
         values[i] = load_share(v.at(keys[i], first_feature), v.depth - first_feature, lane);
-        added[i] = job.op.mask.exists() ? job.op.mask.at(mask_row + keys[i] * job.key_step) : T(0);
+        added[i] = job.added_at(mask_row + keys[i] * job.key_step);
         if (key >= end) added[i] = hidden_score<T>;
       }
       LAMINA_DEVICE_LOOP

@@ -42,55 +42,44 @@ struct AttentionForward {
     T* const v = k + S::column_tile;
     T* const weights = v + S::column_tile + warp_row * S::score_stride;
 
-    const auto start_operands = [&](int key, int feature) {
-      if (key == 0 || job.depth > S::width) {
-        job.template start_tile<S, S::rows>(q, job.query_rows(job.op.q.data, head), first_query,
-                                            feature, thread, nullptr);
-      }
-      job.template start_tile<S, S::columns>(k, job.key_rows(job.op.k.data, head), key, feature,
-                                             thread, nullptr);
-    };
-
-    if (end > 0) start_operands(0, 0);
     Softmax softmax{job, job.dropout_stream(), head, warp_query, lane.lane, weights};
     FeatureProduct<S> output{lane};
-    // The values arrive while the scores are computed, and the next keys while the values are used.
-    for (int key = 0; key < end; key += S::columns) {
-      ScoreProduct<S> scores{lane};
+    // Each turn uses the values of the turn before while its own keys arrive, and computes its
+    // weights while its own values arrive. So there is one more turn than there are tiles of keys.
+    for (int key = 0; key < end + S::columns; key += S::columns) {
       for (int feature = 0; feature < job.depth; feature += S::width) {
-        if (feature > 0) {
-          __syncthreads();
-          start_operands(key, feature);
+        finish_copies();
+        __syncthreads();
+        if (key < end) {
+          if (key == 0 || job.depth > S::width) {
+            job.template start_tile<S, S::rows>(q, of_queries, head, first_query, feature, thread);
+          }
+          job.template start_tile<S, S::columns>(k, of_keys, head, key, feature, thread);
         }
+        if (active && key > 0 && feature == 0) {
+          output.for_each_quad([&](int row, int /*column*/, Quad<T>& quad) {
+            quad = scaled(quad, softmax.factor(row));
+          });
+          output.add(weights, v, (std::min)(end - key, 0) + S::columns);
+        }
+        if (key >= end) break;
         finish_copies();
         __syncthreads();
         if (feature == 0) {
-          job.template start_tile<S, S::columns>(v, job.value_rows(job.op.v.data, head), key,
-                                                 first_feature, thread, &head);
+          job.template start_tile<S, S::columns>(v, of_values, head, key, first_feature, thread);
         }
-        const int depth = (std::min)(job.depth - feature, +S::width);
-        if (active) scores.add(q + warp_row * S::stride, k, depth);
+        if (!active) continue;
+        ScoreProduct<S>::compute(lane, q + warp_row * S::stride, k,
+                                 (std::min)(job.depth - feature, +S::width), weights, feature > 0);
       }
-      if (active) {
-        scores.store(weights);
-        sync_warp();
-        softmax.take(key);
-      }
-      finish_copies();
-      __syncthreads();
-      if (key + S::columns < end) start_operands(key + S::columns, 0);
-      if (!active) continue;
-      output.for_each_quad([&](int row, int /*column*/, Quad<T>& quad) {
-        quad = scaled(quad, softmax.factor(row));
-      });
-      output.add(weights, v, (std::min)(end - key, +S::columns));
+      if (active && key < end) softmax.take(key);
     }
     if (!active) return;
 
     sync_warp();
     softmax.finish(first_feature == 0 && job.op.statistics != nullptr);
     sync_warp();
-    const HeadRows<T> y = job.output_rows(job.op.y, head);
+    const HeadRows<T> y = job.arrays[of_outputs].to_write(head);
     output.for_each_quad([&](int row, int column, const Quad<T>& quad) {
       const int feature = first_feature + column;
       store_quad(scaled(quad, softmax.factor(row)), y.at(warp_query + row, feature),
@@ -118,6 +107,7 @@ struct AttentionForward {
 
     // Replaces a tile of scores with weights that are not yet normalised.
     LAMINA_DEVICE void take(int first_key) {
+      sync_warp();
       const int row = lane / 8 * 4;
       const int key = first_key + lane % 8 * 4;
       T* const place = weights + row * S::score_stride + lane % 8 * 4;

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <concepts>
 #include <cstdint>
 
 #include "lamina/backend/attention.hpp"
@@ -11,10 +12,18 @@
 
 namespace lamina::inline LAMINA_ISA::detail::cuda {
 
-// A GPU has an instruction for powers of 2, but none for powers of e.
+// Returns exp(x), where x is at most about 0. For a float this is one multiplication and one
+// instruction, which is exact to 2 units in the last place and gives 0 in place of a denormal.
 template <concepts::Scalar T>
 LAMINA_DEVICE T softmax_exp(T x) {
-  return std::exp2(x * T(1.4426950408889634));
+  T power = x * T(1.4426950408889634);
+#if defined(__CUDACC__)
+  if constexpr (std::same_as<T, float>) {
+    asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(power));
+    return power;
+  }
+#endif
+  return std::exp2(power);
 }
 
 // Returns what a softmax subtracts from scores whose maximum this is. They may all be hidden.
@@ -63,6 +72,35 @@ struct HeadRows {
   LAMINA_DEVICE E* at(int row, int column) const { return data + row * stride + column; }
 };
 
+// These index `AttentionJob::arrays`.
+inline constexpr int of_queries = 0;
+inline constexpr int of_outputs = 1;
+inline constexpr int of_keys = 2;
+inline constexpr int of_values = 3;
+
+// An array that a kernel reads, and another with the same layout that it writes. Those are an input
+// and its gradient, or dy and y.
+template <concepts::Scalar T>
+struct HeadArrays {
+  const T* read;
+  T* written;
+  Index stride;
+  int positions;
+  int depth;
+  // This many heads of the queries share one head of the arrays.
+  IntDivisor sharing;
+
+  LAMINA_DEVICE HeadRows<const T> to_read(QueryHead at) const {
+    return {read + offset_of(at), stride, positions, depth};
+  }
+  LAMINA_DEVICE HeadRows<T> to_write(QueryHead at) const {
+    return {written + offset_of(at), stride, positions, depth};
+  }
+  LAMINA_DEVICE Index offset_of(QueryHead at) const {
+    return Index{at.sample} * positions * stride + Index{sharing.divide(at.head).quotient} * depth;
+  }
+};
+
 // The operands of an attention, with what the host has worked out for the kernels.
 template <concepts::Scalar T>
 struct AttentionJob {
@@ -80,12 +118,20 @@ struct AttentionJob {
   int value_depth = static_cast<int>(op.value_depth);
   IntDivisor heads{op.heads};
   IntDivisor group{op.group()};
+  HeadArrays<T> arrays[4] = {
+      {op.q.data, op.q.gradient, op.q.stride, queries, depth, IntDivisor{}},
+      {op.dy, op.y, op.heads* op.value_depth, queries, value_depth, IntDivisor{}},
+      {op.k.data, op.k.gradient, op.k.stride, keys, depth, group},
+      {op.v.data, op.v.gradient, op.v.stride, keys, value_depth, group}};
   // Query i sees the keys up to i + `lead`.
   int lead =
       static_cast<int>(op.causal ? std::clamp(op.first_position, -op.queries, op.keys) : op.keys);
   // These are the mask's strides.
-  Index query_step = op.mask.queries > 1 ? op.mask.keys : 0;
-  Index key_step = op.mask.keys > 1 ? 1 : 0;
+  Index sample_step = op.mask.offset_of(1, 0, 0, 0);
+  Index head_step = op.mask.offset_of(0, 1, 0, 0);
+  int query_step = static_cast<int>(op.mask.offset_of(0, 0, 1, 0));
+  int key_step = static_cast<int>(op.mask.offset_of(0, 0, 0, 1));
+  bool has_padding = op.mask.exists() && query_step == 0;
   bool aligned = (op.depth | op.value_depth | op.q.stride | op.k.stride | op.v.stride) % 4 == 0 &&
                  are_aligned(op.q.data, op.k.data, op.v.data, op.y, op.dy) &&
                  are_aligned(op.q.gradient, op.k.gradient, op.v.gradient);
@@ -99,58 +145,62 @@ struct AttentionJob {
   // Returns how many of the first keys the queries before `end` can see.
   LAMINA_DEVICE int keys_seen_before(int end) const { return (std::min)(end + lead, +keys); }
 
-  // These four functions take the array of an operand or of its gradient.
-  template <concepts::ViewElement E>
-  LAMINA_DEVICE HeadRows<E> query_rows(E* data, QueryHead at) const {
-    return rows_of(data, at.sample, at.head, op.q.stride, queries, depth);
-  }
-  template <concepts::ViewElement E>
-  LAMINA_DEVICE HeadRows<E> output_rows(E* data, QueryHead at) const {
-    return rows_of(data, at.sample, at.head, op.heads * value_depth, queries, value_depth);
-  }
-  template <concepts::ViewElement E>
-  LAMINA_DEVICE HeadRows<E> key_rows(E* data, QueryHead at) const {
-    return rows_of(data, at.sample, group.divide(at.head).quotient, op.k.stride, keys, depth);
-  }
-  template <concepts::ViewElement E>
-  LAMINA_DEVICE HeadRows<E> value_rows(E* data, QueryHead at) const {
-    return rows_of(data, at.sample, group.divide(at.head).quotient, op.v.stride, keys, value_depth);
-  }
-
   // A query's statistics are the shift of its softmax and the inverse of its sum.
   LAMINA_DEVICE T* statistics_of(QueryHead at, int query) const {
     return op.statistics + 2 * ((at.sample * op.heads + at.head) * queries + query);
   }
 
   LAMINA_DEVICE Index mask_of(QueryHead at) const {
-    return op.mask.offset_of(at.sample, at.head, 0, 0);
+    return at.sample * sample_step + at.head * head_step;
   }
 
-  // Starts to copy `Count` rows to a tile of features, with zeros for whatever is outside `rows`.
-  // If the rows are keys or values, those that the mask hides from all queries become zeros too,
+  // Returns what the mask adds to a score. It has no branch, so that several loads can overlap.
+  LAMINA_DEVICE T added_at(Index offset) const {
+    const T bias = op.mask.bias != nullptr ? op.mask.bias[offset] : T(0);
+    const int flag = op.mask.flags != nullptr ? op.mask.flags[offset] : int{!op.mask.flags_hide};
+    return (flag != 0) == op.mask.flags_hide ? hidden_score<T> : bias;
+  }
+
+  // Starts to copy `Count` rows of one of the arrays to a tile of features, with zeros for whatever
+  // is outside the head. Keys and values that the mask hides from all queries become zeros too,
   // since padding may hold NaN. All the threads of a team call this.
   template <AttentionTiling S, int Count>
-  LAMINA_DEVICE void start_tile(T* tile, const HeadRows<const T>& rows, int first_row,
-                                int first_column, int thread, const QueryHead* keys_of) const {
+  LAMINA_DEVICE void start_tile(T* tile, int array, QueryHead at, int first_row, int first_column,
+                                int thread) const {
     constexpr int quads = S::width / 4;
     constexpr int step = S::team / quads;
-    static_assert(Count / step <= 32);
+    constexpr int turns = Count / step;
+    static_assert(turns < 32);
+    const HeadRows<const T> rows = arrays[array].to_read(at);
     const int row = first_row + thread / quads;
     const int column = first_column + thread % quads * 4;
-    unsigned padding = 0;
-    if (keys_of != nullptr && op.mask.exists() && query_step == 0) {
-      const Index start = mask_of(*keys_of);
-      for (int i = 0; i < Count / step; ++i) {
-        const T added = op.mask.at(start + (std::min)(row + i * step, keys - 1) * key_step);
-        padding |= (added == hidden_score<T> ? 1U : 0U) << i;
+    // Bit i is set if this thread's i-th row is to be read.
+    const int existing = (std::max)(rows.count - row + step - 1, 0) / step;
+    unsigned wanted = column < rows.depth ? (1U << (std::min)(existing, +turns)) - 1 : 0;
+    if (array >= of_keys && has_padding) {
+      const Index start = mask_of(at);
+      LAMINA_DEVICE_LOOP
+      for (int first = 0; first < turns; first += 4) {
+        LAMINA_DEVICE_UNROLL
+        for (int i = 0; i < 4; ++i) {
+          const int key = (std::min)(row + (first + i) * step, keys - 1);
+          if (added_at(start + key * key_step) == hidden_score<T>) wanted &= ~(1U << (first + i));
+        }
       }
     }
-    T* to = tile + thread / quads * S::stride + thread % quads * 4;
+    T* const to = tile + thread / quads * S::stride + thread % quads * 4;
     const T* from = rows.at(row, column);
+    if (aligned) {
+      LAMINA_DEVICE_UNROLL
+      for (int i = 0; i < turns; ++i, from += step * rows.stride) {
+        start_copy<4>(to + i * step * S::stride, from, (wanted >> i & 1U) != 0);
+      }
+      return;
+    }
     LAMINA_DEVICE_LOOP
-    for (int i = 0; i < Count / step; ++i, to += step * S::stride, from += step * rows.stride) {
-      const bool exists = row + i * step < rows.count && (padding >> i & 1U) == 0;
-      start_copy(to, from, exists ? rows.depth - column : 0, aligned);
+    for (int i = 0; i < turns; ++i, from += step * rows.stride) {
+      start_unaligned_copy(to + i * step * S::stride, from,
+                           (wanted >> i & 1U) != 0 ? rows.depth - column : 0);
     }
   }
 
@@ -162,21 +212,19 @@ struct AttentionJob {
     const int last_column = (transposed ? queries : keys) - 1;
     LAMINA_DEVICE_UNROLL
     for (int i = 0; i < 4; ++i) scores[i] = scaled(scores[i], op.scale);
-    const auto add = [&](const auto& added_at) {
-      const Index start = mask_of(at);
+    if (op.mask.exists()) {
+      const int row_step = transposed ? key_step : query_step;
+      const int column_step = transposed ? query_step : key_step;
       LAMINA_DEVICE_UNROLL
-      for (int i = 0; i < 16; ++i) {
-        const T added = added_at(
-            start + (std::min)(row + i / 4, +last_row) * (transposed ? key_step : query_step) +
-            (std::min)(column + i % 4, +last_column) * (transposed ? query_step : key_step));
-        T& score = scores[i / 4][i % 4];
-        score = added == hidden_score<T> ? added : score + added;
+      for (int i = 0; i < 4; ++i) {
+        const Index start = mask_of(at) + Index{(std::min)(row + i, +last_row)} * row_step;
+        LAMINA_DEVICE_UNROLL
+        for (int j = 0; j < 4; ++j) {
+          const T added =
+              added_at(start + Index{(std::min)(column + j, +last_column)} * column_step);
+          scores[i][j] = added == hidden_score<T> ? added : scores[i][j] + added;
+        }
       }
-    };
-    if (op.mask.bias != nullptr) {
-      add([&](Index offset) { return op.mask.bias[offset]; });
-    } else if (op.mask.flags != nullptr) {
-      add([&](Index offset) { return op.mask.at(offset); });
     }
     const int sign = transposed ? -1 : 1;
     const int room = lead - sign * (column - row);
@@ -219,14 +267,6 @@ struct AttentionJob {
 
   LAMINA_DEVICE RandomStream dropout_stream() const {
     return op.drops() ? op.random.stream() : RandomStream{Seed{}, Purpose::layer};
-  }
-
- private:
-  template <concepts::ViewElement E>
-  LAMINA_DEVICE static HeadRows<E> rows_of(E* data, int sample, int head, Index stride, int count,
-                                           int features) {
-    return {data + Index{sample} * count * stride + Index{head} * features, stride, count,
-            features};
   }
 };
 

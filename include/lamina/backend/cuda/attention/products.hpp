@@ -1,10 +1,11 @@
 // Defines the two matrix products of a fused attention. In each, a warp multiplies 16 rows of one
-// tile in shared memory by the whole of another, and keeps the result in registers. It does so
-// either with ordinary arithmetic or in TF32 on the tensor cores, which divide the result among the
-// threads in different ways. No other code depends on that division.
+// tile in shared memory by the whole of another. It does so either with ordinary arithmetic or in
+// TF32 on the tensor cores, which divide the result among the threads in different ways. No other
+// code depends on that division.
 #pragma once
 
 #include <concepts>
+#include <cstddef>
 
 #include "lamina/backend/cuda/quads.hpp"
 #include "lamina/backend/cuda/tensor_cores.hpp"
@@ -54,42 +55,32 @@ struct ProductLane {
 template <AttentionTiling S, concepts::Scalar T = typename S::Scalar>
 class ScoreProduct {
  public:
-  LAMINA_DEVICE explicit ScoreProduct(ProductLane at) : at_(at) {}
-
-  // Adds the terms of the first `depth` features. The tiles must have zeros after those.
-  LAMINA_DEVICE void add(const T* a, const T* b, int depth) {
+  // Sums the terms of the first `depth` features, after which the tiles must have zeros. If
+  // `accumulate` is set, the sums start from what this warp stored in `scores` before.
+  LAMINA_DEVICE static void compute(ProductLane at, const T* a, const T* b, int depth, T* scores,
+                                    bool accumulate) {
     if constexpr (std::same_as<T, float>) {
-      if (at_.tensor_cores) {
-        add_in_tf32(a + at_.g() * S::stride + 8 * at_.t(), b + at_.g() * S::stride + 8 * at_.t(),
-                    depth);
+      if (at.tensor_cores) {
+        const int first = at.g() * S::stride + 8 * at.t();
+        in_tf32(a + first, b + first, depth, scores + at.g() * S::score_stride + 2 * at.t(),
+                accumulate);
         return;
       }
     }
-    add_in_full(a + at_.row() * S::stride, b + at_.column() * S::stride, depth);
-  }
-
-  LAMINA_DEVICE void store(T* scores) const {
-    if (at_.tensor_cores) {
-      T* to = scores + at_.g() * S::score_stride + 2 * at_.t();
-      LAMINA_DEVICE_UNROLL
-      for (int j = 0; j < count; ++j) {
-        Pack<T, 2>{{sums_[j][0], sums_[j][1]}}.store(to + 8 * j);
-        Pack<T, 2>{{sums_[j][2], sums_[j][3]}}.store(to + 8 * j + 8 * S::score_stride);
-      }
-      return;
-    }
-    T* to = scores + at_.row() * S::score_stride + at_.column();
-    LAMINA_DEVICE_UNROLL
-    for (int j = 0; j < count; ++j) {
-      LAMINA_DEVICE_UNROLL
-      for (int i = 0; i < 4; ++i) to[4 * i * S::score_stride + 8 * j] = sums_[j][i];
-    }
+    in_full(a + at.row() * S::stride, b + at.column() * S::stride, depth,
+            scores + at.row() * S::score_stride + at.column(), accumulate);
   }
 
  private:
   static constexpr int count = S::columns / 8;
 
-  LAMINA_DEVICE void add_in_full(const T* a, const T* b, int depth) {
+  LAMINA_DEVICE static void in_full(const T* a, const T* b, int depth, T* scores, bool accumulate) {
+    T sums[std::size_t{count}][4] = {};
+    const auto place = [&](int i) { return scores + i % 4 * 4 * S::score_stride + i / 4 * 8; };
+    if (accumulate) {
+      LAMINA_DEVICE_UNROLL
+      for (int i = 0; i < 4 * count; ++i) sums[i / 4][i % 4] = *place(i);
+    }
     LAMINA_DEVICE_LOOP
     for (int first = 0; first < depth; first += 8) {
       LAMINA_DEVICE_UNROLL
@@ -101,14 +92,24 @@ class ScoreProduct {
         for (int j = 0; j < count; ++j) {
           const auto right = Quad<T>::load(b + 8 * j * S::stride + first + k);
           LAMINA_DEVICE_UNROLL
-          for (int i = 0; i < 4; ++i) sums_[j].at[i] = add_dot(sums_[j].at[i], left[i], right);
+          for (int i = 0; i < 4; ++i) sums[j][i] = add_dot(sums[j][i], left[i], right);
         }
       }
     }
+    LAMINA_DEVICE_UNROLL
+    for (int i = 0; i < 4 * count; ++i) *place(i) = sums[i / 4][i % 4];
   }
 
   // The order of a sum's terms is free, so a thread takes 8 adjacent features of every 32.
-  LAMINA_DEVICE void add_in_tf32(const T* a, const T* b, int depth) {
+  LAMINA_DEVICE static void in_tf32(const T* a, const T* b, int depth, T* scores, bool accumulate) {
+    Quad<T> sums[std::size_t{count}] = {};
+    T* const below = scores + 8 * S::score_stride;
+    if (accumulate) {
+      LAMINA_DEVICE_UNROLL
+      for (int j = 0; j < count; ++j) {
+        sums[j] = Quad<T>{{scores[8 * j], scores[8 * j + 1], below[8 * j], below[8 * j + 1]}};
+      }
+    }
     LAMINA_DEVICE_LOOP
     for (int k = 0; k < depth; k += k % 8 == 0 ? 4 : 28) {
       const auto upper = Quad<T>::load(a + k);
@@ -120,17 +121,20 @@ class ScoreProduct {
       LAMINA_DEVICE_UNROLL
       for (int j = 0; j < count; ++j) {
         const auto right = Quad<T>::load(b + 8 * j * S::stride + k);
-        multiply_add<Precision::tf32>(sums_[j], first, {{to_tf32(right[0]), to_tf32(right[1])}});
-        multiply_add<Precision::tf32>(sums_[j], second, {{to_tf32(right[2]), to_tf32(right[3])}});
+        multiply_add<Precision::tf32>(sums[j], first, {{to_tf32(right[0]), to_tf32(right[1])}});
+        multiply_add<Precision::tf32>(sums[j], second, {{to_tf32(right[2]), to_tf32(right[3])}});
       }
     }
+    LAMINA_DEVICE_UNROLL
+    for (int j = 0; j < count; ++j) {
+      Pack<T, 2>{{sums[j][0], sums[j][1]}}.store(scores + 8 * j);
+      Pack<T, 2>{{sums[j][2], sums[j][3]}}.store(below + 8 * j);
+    }
   }
-
-  ProductLane at_;
-  Quad<T> sums_[std::size_t{count}] = {};
 };
 
-// Computes features = a b, where a is a tile of scores and b is a tile of features.
+// Computes features = a b, where a is a tile of scores and b is a tile of features. The result
+// stays in registers.
 template <AttentionTiling S, concepts::Scalar T = typename S::Scalar>
 class FeatureProduct {
  public:

@@ -31,6 +31,8 @@ class ScoreGradients {
         transposed_(transposed) {}
 
   LAMINA_DEVICE int team() const { return thread_ / S::team; }
+  // Returns the array that this team has in its rows.
+  LAMINA_DEVICE int row_array() const { return (transposed_ ? of_keys : of_queries) + team(); }
   LAMINA_DEVICE int warp_row() const { return thread_ % S::team / warp_threads * warp_rows; }
   LAMINA_DEVICE ProductLane lane() const { return {thread_ % warp_threads, job_.tensor_cores}; }
   LAMINA_DEVICE bool has_rows(int first_row) const {
@@ -50,33 +52,33 @@ class ScoreGradients {
                              bool same_rows) const {
     const int deepest = (std::max)(job_.depth, job_.value_depth);
     const int depth = team() == 0 ? job_.depth : job_.value_depth;
-    const bool chunked = deepest > S::width;
-    ScoreProduct<S> product{lane()};
-    for (int feature = 0; feature < deepest; feature += S::width) {
+    const int member = thread_ % S::team;
+    // A deep head is read in chunks, in an order that ends with the one that has to stay.
+    int feature = first_feature;
+    for (int done = 0; done < deepest; done += S::width) {
+      feature = feature + S::width < deepest ? feature + S::width : 0;
       __syncthreads();
-      if (chunked || !same_rows) {
-        start_tile<S::rows>(row_features(team()), head, transposed_, row, feature);
+      if (deepest > S::width || !same_rows) {
+        job_.template start_tile<S, S::rows>(row_features(team()), row_array(), head, row, feature,
+                                             member);
       }
-      start_tile<S::columns>(column_features(team()), head, !transposed_, column, feature);
-      if (feature == 0 && (transposed_ || !same_rows)) {
+      job_.template start_tile<S, S::columns>(column_features(team()), row_array() ^ of_keys, head,
+                                              column, feature, member);
+      if (done == 0 && (transposed_ || !same_rows)) {
         load_statistics(head, transposed_ ? column : row);
       }
       finish_copies();
       __syncthreads();
       if (!has_rows(row)) continue;
-      product.add(row_features(team()) + warp_row() * S::stride, column_features(team()),
-                  (std::min)(depth - feature, +S::width));
+      ScoreProduct<S>::compute(lane(), row_features(team()) + warp_row() * S::stride,
+                               column_features(team()), (std::min)(depth - feature, +S::width),
+                               scores(team()) + warp_row() * S::score_stride, done > 0);
     }
-    product.store(scores(team()) + warp_row() * S::score_stride);
     __syncthreads();
-    if (chunked) {
-      start_tile<S::columns>(column_features(team()), head, !transposed_, column, first_feature);
-    }
     constexpr int across = S::columns / 4;
     for (int patch = thread_; patch < S::rows / 4 * across; patch += threads) {
       differentiate(head, row, column, patch / across * 4, patch % across * 4);
     }
-    finish_copies();
     __syncthreads();
   }
 
@@ -84,20 +86,6 @@ class ScoreGradients {
   // For each query of the tile, these are its two statistics and the mean of dp under its weights.
   LAMINA_DEVICE T* statistic(int which) const {
     return shared_ + 2 * team_elements + which * most_queries;
-  }
-
-  template <int Count>
-  LAMINA_DEVICE void start_tile(T* tile, QueryHead head, bool of_keys, int first,
-                                int feature) const {
-    const AttentionOperands<T>& op = job_.op;
-    HeadRows<const T> rows{};
-    if (of_keys) {
-      rows = team() == 0 ? job_.key_rows(op.k.data, head) : job_.value_rows(op.v.data, head);
-    } else {
-      rows = team() == 0 ? job_.query_rows(op.q.data, head) : job_.output_rows(op.dy, head);
-    }
-    job_.template start_tile<S, Count>(tile, rows, first, feature, thread_ % S::team,
-                                       of_keys ? &head : nullptr);
   }
 
   // The mean of dp equals dy . y, which a few adjacent lanes compute for each query.
@@ -108,8 +96,8 @@ class ScoreGradients {
     const T* const saved = job_.statistics_of(head, query);
     const T shift = saved[0];
     const T inverse = saved[1];
-    const T* const y = job_.output_rows(job_.op.y, head).at(query, 0);
-    const T* const dy = job_.output_rows(job_.op.dy, head).at(query, 0);
+    const T* const y = job_.arrays[of_outputs].to_write(head).at(query, 0);
+    const T* const dy = job_.arrays[of_outputs].to_read(head).at(query, 0);
     T mean = 0;
     LAMINA_DEVICE_LOOP
     for (int first = thread_ % lanes * 4; first < job_.value_depth; first += 8 * lanes) {
