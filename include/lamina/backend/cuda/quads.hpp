@@ -3,6 +3,7 @@
 #pragma once
 
 #include "lamina/backend/cuda/indexing.hpp"
+#include "lamina/core/element.hpp"
 
 namespace lamina::inline LAMINA_ISA::detail::cuda {
 

@@ -28,14 +28,12 @@ struct ResidentLayout {
   IntDivisor slices{divide_up(inputs, length)};
 
   // A vector must have zeros from its end up to this length.
-  LAMINA_HOST_DEVICE int padded_inputs() const { return slices.value() * length; }
+  int padded_inputs = slices.value() * length;
   // A product is the sum of one partial result for each slice, and those are this far apart.
-  LAMINA_HOST_DEVICE int partial_stride() const { return 4 * groups + 8; }
-  LAMINA_HOST_DEVICE int partials() const { return slices.value() * partial_stride(); }
-  // Returns how many elements of shared memory hold the rest of the weights.
-  LAMINA_HOST_DEVICE int in_shared() const {
-    return length > in_registers ? (length - in_registers) * 4 * block_threads : 0;
-  }
+  int partial_stride = 4 * groups + 8;
+  int partials = slices.value() * partial_stride;
+  // This many elements of shared memory hold the rest of the weights.
+  int in_shared = (std::max)(length - in_registers, 0) * 4 * block_threads;
 };
 
 // One thread's part of the matrix, which in global memory is [input][output], or [output][input] if
@@ -78,7 +76,7 @@ class ResidentMatrix {
     if (shared_first_) add_from_shared(sums, inputs);
     add_from_registers(sums, inputs);
     if (!shared_first_) add_from_shared(sums, inputs);
-    sums.store(partials + first_input_ / 4 * layout_.partial_stride() + first_output_);
+    sums.store(partials + first_input_ / 4 * layout_.partial_stride + first_output_);
   }
 
  private:
@@ -122,13 +120,10 @@ class ResidentMatrix {
 
   LAMINA_DEVICE void add_from_shared(Quad<T>& sums, const T* inputs) const {
     LAMINA_DEVICE_LOOP
-    for (int first = Layout::in_registers; first < layout_.length; first += 8) {
+    for (int i = Layout::in_registers; i < layout_.length; i += 4) {
+      const auto x = Quad<T>::load(inputs + i * layout_.slices.value());
       LAMINA_DEVICE_UNROLL
-      for (int i = 0; i < 8; i += 4) {
-        const auto x = Quad<T>::load(inputs + (first + i) * layout_.slices.value());
-        LAMINA_DEVICE_UNROLL
-        for (int j = 0; j < 4; ++j) add(sums, x, j, Quad<T>::load(in_shared(first + i + j)));
-      }
+      for (int j = 0; j < 4; ++j) add(sums, x, j, Quad<T>::load(in_shared(i + j)));
     }
   }
 

@@ -2,12 +2,11 @@
 // block owns a few of them and its own copy of weight_hh (resident_matrix.hpp).
 //
 // In each time step, all the threads multiply by the weight. Then one thread for each hidden unit
-// of each sequence computes the gates. It keeps the unit's state in registers, and starts to load
-// the step's other operands before the multiplication.
+// of each sequence computes the gates. The weight leaves it few registers, so the step's other
+// operands arrive in shared memory during the multiplication.
 #pragma once
 
 #include <algorithm>
-#include <array>
 #include <concepts>
 #include <cstddef>
 
@@ -61,8 +60,8 @@ struct ResidentRecurrence {
   }
 
   std::size_t shared_bytes() const {
-    return sizeof(T) *
-           to_size(layout.in_shared() + samples * (layout.padded_inputs() + layout.partials()));
+    return sizeof(T) * to_size(layout.in_shared + own_count * block_threads +
+                               samples * (layout.padded_inputs + layout.partials));
   }
 
   void launch() const {
@@ -73,22 +72,24 @@ struct ResidentRecurrence {
     const int direction = block < blocks_of_a_direction ? 0 : 1;
     const int first = (static_cast<int>(block) - direction * blocks_of_a_direction) * samples;
     const int count = (std::min)(+samples, static_cast<int>(op.sequences.batch) - first);
-    T* const vectors = static_cast<T*>(shared) + layout.in_shared();
-    T* const partials = vectors + samples * layout.padded_inputs();
-    for (int i = thread; i < count * layout.padded_inputs(); i += block_threads) vectors[i] = 0;
+    T* const vectors = static_cast<T*>(shared) + own_count * block_threads + layout.in_shared;
+    T* const partials = vectors + samples * layout.padded_inputs;
+    for (int i = thread; i < count * layout.padded_inputs; i += block_threads) vectors[i] = 0;
     const ResidentMatrix<T, Backward> weight{layout, direction == 0 ? op.weight[0] : op.weight[1],
-                                             aligned, thread, static_cast<T*>(shared)};
+                                             aligned, thread,
+                                             static_cast<T*>(shared) + own_count * block_threads};
     __syncthreads();
     const auto multiply = [&] {
       LAMINA_DEVICE_LOOP
       for (int i = 0; i < count; ++i) {
-        weight.multiply(vectors + i * layout.padded_inputs(), partials + i * layout.partials());
+        weight.multiply(vectors + i * layout.padded_inputs, partials + i * layout.partials);
       }
       __syncthreads();
     };
     const Division own = hidden.divide(thread);
-    Unit unit{.vector = vectors + own.quotient * layout.padded_inputs() + own.remainder,
-              .partials = partials + own.quotient * layout.partials() + own.remainder,
+    Unit unit{.first_own = static_cast<T*>(shared) + thread,
+              .vector = vectors + own.quotient * layout.padded_inputs + own.remainder,
+              .partials = partials + own.quotient * layout.partials + own.remainder,
               .index = own.remainder,
               .direction = direction};
     if (own.quotient < count) place(unit, first + own.quotient);
@@ -101,11 +102,19 @@ struct ResidentRecurrence {
 
  private:
   static constexpr int gates = static_cast<int>(Cell::gates);
+  // Each thread has this many elements of shared memory to itself. The first `gates` are a time
+  // step's
+  // input projections or gates. In the forward pass, the biases follow. In the backward pass, the
+  // two other saved values and dy follow, and then the totals of each side.
+  static constexpr int first_total = gates + 3;
+  static constexpr int own_count =
+      Backward ? first_total + static_cast<int>(Cell::sides) * gates : 2 * gates;
   using Sums = GateSums<T, Operands::gate_count>;
   using Record = CellRecord<T, Operands::gate_count>;
 
   // The hidden unit whose gates a thread computes, and its places in shared memory.
   struct Unit {
+    T* first_own;
     T* vector;
     const T* partials;
     int index;
@@ -117,6 +126,7 @@ struct ResidentRecurrence {
     int output = 0;
 
     LAMINA_DEVICE bool exists() const { return length > 0; }
+    LAMINA_DEVICE T& own(int i) const { return first_own[i * block_threads]; }
   };
 
   LAMINA_DEVICE void place(Unit& unit, int sample) const {
@@ -146,13 +156,20 @@ struct ResidentRecurrence {
     if constexpr (Cell::states > 1) op.c[at] = state.c;
   }
 
+  LAMINA_DEVICE void start_gates(const Unit& unit, int first_gate) const {
+    LAMINA_DEVICE_UNROLL
+    for (int gate = 0; gate < gates; ++gate) {
+      start_copy<1>(&unit.own(gate), op.gates + (first_gate + gate * hidden.value()), true);
+    }
+  }
+
   LAMINA_DEVICE void run_forward(const Unit& unit, const auto& multiply, const T* bias) const {
     const int units = hidden.value();
     CellState<T> state = initial_state(unit);
-    Sums offsets{};
+
     LAMINA_DEVICE_UNROLL
     for (int gate = 0; gate < gates; ++gate) {
-      if (bias != nullptr) offsets.hidden[to_size(gate)] = bias[gate * units + unit.index];
+      unit.own(gates + gate) = bias != nullptr ? bias[gate * units + unit.index] : T(0);
     }
     if (unit.exists()) *unit.vector = state.h;
     __syncthreads();
@@ -161,20 +178,23 @@ struct ResidentRecurrence {
       const bool works = step < unit.length;
       const int row = (unit.sequence * steps + step) * units;
       const int first_gate = gates * row + unit.index;
-      Sums sums = offsets;
-      LAMINA_DEVICE_UNROLL
-      for (int gate = 0; gate < gates; ++gate) {
-        if (works) sums.input[to_size(gate)] = op.gates[first_gate + gate * units];
-      }
+      if (works) start_gates(unit, first_gate);
       multiply();
       Record record{};
       if (works) {
+        finish_copies();
+        Sums sums;
+        LAMINA_DEVICE_UNROLL
+        for (int gate = 0; gate < gates; ++gate) {
+          sums.input[to_size(gate)] = unit.own(gate);
+          sums.hidden[to_size(gate)] = unit.own(gates + gate);
+        }
         LAMINA_DEVICE_LOOP
         for (int slice = 0; slice < layout.slices.value(); ++slice) {
           LAMINA_DEVICE_UNROLL
           for (int gate = 0; gate < gates; ++gate) {
             sums.hidden[to_size(gate)] +=
-                unit.partials[slice * layout.partial_stride() + gate * units];
+                unit.partials[slice * layout.partial_stride + gate * units];
           }
         }
         record = Cell::template forward<T, BranchlessSigmoid>(sums, state);
@@ -198,27 +218,28 @@ struct ResidentRecurrence {
   LAMINA_DEVICE void run_backward(const Unit& unit, const auto& multiply) const {
     const int units = hidden.value();
     CellState<T> gradient = initial_state(unit);
-    Sums totals{};
+    LAMINA_DEVICE_UNROLL
+    for (int i = first_total; i < own_count; ++i) unit.own(i) = 0;
     for (int iteration = 0; iteration < steps; ++iteration) {
       const int step = unit.direction == 0 ? steps - 1 - iteration : iteration;
       const bool works = step < unit.length;
       const int row = (unit.sequence * steps + step) * units;
       const int first_gate = gates * row + unit.index;
-      Record record{};
-      T dy = 0;
       if (works) {
-        LAMINA_DEVICE_UNROLL
-        for (int gate = 0; gate < gates; ++gate) {
-          record.gates[to_size(gate)] = op.gates[first_gate + gate * units];
-        }
-        record.previous = op.previous[row + unit.index];
-        record.saved = op.saved[row + unit.index];
-        if (const int output = output_at(unit, step); output >= 0) dy = op.dy[output];
+        const int output = output_at(unit, step);
+        start_gates(unit, first_gate);
+        start_copy<1>(&unit.own(gates), op.previous + (row + unit.index), true);
+        start_copy<1>(&unit.own(gates + 1), op.saved + (row + unit.index), true);
+        start_copy<1>(&unit.own(gates + 2), op.dy + (std::max)(output, 0), output >= 0);
       }
       multiply();
       Sums sums{};
       if (works) {
-        gradient.h += dy + sum_of_slices(unit.partials);
+        finish_copies();
+        Record record{{}, unit.own(gates), unit.own(gates + 1)};
+        LAMINA_DEVICE_UNROLL
+        for (int gate = 0; gate < gates; ++gate) record.gates[to_size(gate)] = unit.own(gate);
+        gradient.h += unit.own(gates + 2) + sum_of_slices(unit.partials);
         sums = Cell::backward(record, gradient);
       }
       LAMINA_DEVICE_UNROLL
@@ -227,39 +248,35 @@ struct ResidentRecurrence {
       }
       __syncthreads();
       if (!unit.exists()) continue;
-      store_sides(sums, op.dsums, first_gate);
       LAMINA_DEVICE_UNROLL
-      for (std::size_t gate = 0; gate < Operands::gate_count; ++gate) {
-        totals.input[gate] += sums.input[gate];
-        totals.hidden[gate] += sums.hidden[gate];
+      for (int i = 0; i < own_count - first_total; ++i) {
+        const T sum = (i < gates ? sums.input : sums.hidden)[to_size(i % gates)];
+        op.dsums[to_size(i / gates)][first_gate + i % gates * units] = sum;
+        unit.own(first_total + i) += sum;
       }
     }
-    if (unit.exists()) store_sides(totals, op.totals, unit.sequence * gates * units + unit.index);
+    if (!unit.exists()) return;
+    LAMINA_DEVICE_UNROLL
+    for (int i = 0; i < own_count - first_total; ++i) {
+      op.totals[to_size(i / gates)][(unit.sequence * gates + i % gates) * units + unit.index] =
+          unit.own(first_total + i);
+    }
     store_final_state(unit, gradient);
   }
 
-  // The loads of eight slices overlap.
+  // The loads of four slices overlap. None is conditional, which would make it much longer.
   LAMINA_DEVICE T sum_of_slices(const T* partials) const {
-    T sums[2] = {};
+    T sum = 0;
+    const int slices = layout.slices.value();
+    int slice = 0;
     LAMINA_DEVICE_LOOP
-    for (int first = 0; first < layout.slices.value(); first += 8) {
-      LAMINA_DEVICE_UNROLL
-      for (int i = 0; i < 8; ++i) {
-        const int slice = first + i;
-        sums[i % 2] +=
-            slice < layout.slices.value() ? partials[slice * layout.partial_stride()] : T(0);
-      }
+    for (; slice + 4 <= slices; slice += 4) {
+      const auto at = [&](int i) { return partials[(slice + i) * layout.partial_stride]; };
+      sum += (at(0) + at(1)) + (at(2) + at(3));
     }
-    return sums[0] + sums[1];
-  }
-
-  LAMINA_DEVICE void store_sides(const Sums& sums, const std::array<T*, 2>& to, int first) const {
-    LAMINA_DEVICE_UNROLL
-    for (int gate = 0; gate < gates; ++gate) {
-      const int at = first + gate * hidden.value();
-      to[0][at] = sums.input[to_size(gate)];
-      if constexpr (Cell::sides > 1) to[1][at] = sums.hidden[to_size(gate)];
-    }
+    LAMINA_DEVICE_LOOP
+    for (; slice < slices; ++slice) sum += partials[slice * layout.partial_stride];
+    return sum;
   }
 };
 

@@ -62,39 +62,15 @@ struct AttentionBackward {
                      (std::min)(end - column - skipped, +length));
       }
     }
-    if (!owns_keys) {
-      add_second_team(tiles, gradient);
-      if (tiles.team() == 1) return;
-    }
-    store(gradient, tiles.row_array(), first_head, row + tiles.warp_row(), first_feature);
-  }
-
- private:
-  LAMINA_DEVICE static void add_second_team(const ScoreGradients<S>& tiles,
-                                            FeatureProduct<S>& gradient) {
-    T* const second = tiles.row_features(1) + tiles.warp_row() * S::stride;
-    if (tiles.team() == 1) {
-      gradient.for_each_quad([&](int row, int column, const Quad<T>& quad) {
-        quad.store(second + row * S::stride + column);
-      });
-    }
+    const int first = tiles.warp_row() * S::stride;
+    gradient.store(tiles.row_features(tiles.team()) + first);
     __syncthreads();
-    if (tiles.team() == 1) return;
-    gradient.for_each_quad([&](int row, int column, Quad<T>& quad) {
-      add_scaled(quad, T(1), Quad<T>::load(second + row * S::stride + column));
-    });
-  }
-
-  LAMINA_DEVICE void store(FeatureProduct<S>& gradient, int array, QueryHead head, int first_row,
-                           int first_feature) const {
-    if (job.arrays[array].written == nullptr) return;
-    const HeadRows<T> to = job.arrays[array].to_write(head);
-    const T factor = array == of_values ? T(1) : job.op.scale;
-    gradient.for_each_quad([&](int row, int column, const Quad<T>& quad) {
-      const int feature = first_feature + column;
-      store_quad(scaled(quad, factor), to.at(first_row + row, feature),
-                 first_row + row < to.count ? to.depth - feature : 0, job.aligned);
-    });
+    const int array = tiles.row_array();
+    if (array == of_outputs || job.arrays[array].written == nullptr) return;
+    job.template store_rows<S>(tiles.row_features(tiles.team()) + first,
+                               owns_keys ? nullptr : tiles.row_features(1) + first,
+                               array == of_values ? T(1) : job.op.scale, array, first_head,
+                               row + tiles.warp_row(), first_feature, tiles.lane().lane);
   }
 };
 

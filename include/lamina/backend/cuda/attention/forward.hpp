@@ -57,9 +57,7 @@ struct AttentionForward {
           job.template start_tile<S, S::columns>(k, of_keys, head, key, feature, thread);
         }
         if (active && key > 0 && feature == 0) {
-          output.for_each_quad([&](int row, int /*column*/, Quad<T>& quad) {
-            quad = scaled(quad, softmax.factor(row));
-          });
+          output.scale_rows(&softmax.factor(0));
           output.add(weights, v, (std::min)(end - key, 0) + S::columns);
         }
         if (key >= end) break;
@@ -79,12 +77,11 @@ struct AttentionForward {
     sync_warp();
     softmax.finish(first_feature == 0 && job.op.statistics != nullptr);
     sync_warp();
-    const HeadRows<T> y = job.arrays[of_outputs].to_write(head);
-    output.for_each_quad([&](int row, int column, const Quad<T>& quad) {
-      const int feature = first_feature + column;
-      store_quad(scaled(quad, softmax.factor(row)), y.at(warp_query + row, feature),
-                 warp_query + row < y.count ? y.depth - feature : 0, job.aligned);
-    });
+    output.scale_rows(&softmax.factor(0));
+    output.store(q + warp_row * S::stride);
+    sync_warp();
+    job.template store_rows<S>(q + warp_row * S::stride, nullptr, 1, of_outputs, head, warp_query,
+                               first_feature, lane.lane);
   }
 
  private:
@@ -114,8 +111,8 @@ struct AttentionForward {
       Patch<T> scores[std::size_t{patches}];
       LAMINA_DEVICE_UNROLL
       for (int p = 0; p < patches; ++p) {
-        scores[p] = load_patch(place + 32 * p, S::score_stride);
-        job.mask(scores[p], head, warp_query + row, key + 32 * p, false);
+        scores[p] = job.template load_masked<S>(place + 32 * p, head, warp_query + row,
+                                                key + 32 * p, false);
       }
       Quad<T> highest = maxima;
       LAMINA_DEVICE_UNROLL
@@ -151,7 +148,8 @@ struct AttentionForward {
             scores[p][i / 4][i % 4] *= job.dropout_factor(kept, i / 4, i % 4);
           }
         }
-        store_patch(scores[p], place + 32 * p, S::score_stride);
+        LAMINA_DEVICE_UNROLL
+        for (int i = 0; i < 4; ++i) scores[p][i].store(place + 32 * p + i * S::score_stride);
       }
     }
 

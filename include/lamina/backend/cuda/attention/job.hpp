@@ -41,20 +41,6 @@ LAMINA_DEVICE T inverse_or_zero(T sum) {
 template <concepts::Scalar T>
 using Patch = Pack<Quad<T>, 4>;
 
-template <concepts::Scalar T>
-LAMINA_DEVICE Patch<T> load_patch(const T* from, int stride) {
-  Patch<T> patch;
-  LAMINA_DEVICE_UNROLL
-  for (int i = 0; i < 4; ++i) patch[i] = Quad<T>::load(from + i * stride);
-  return patch;
-}
-
-template <concepts::Scalar T>
-LAMINA_DEVICE void store_patch(const Patch<T>& patch, T* to, int stride) {
-  LAMINA_DEVICE_UNROLL
-  for (int i = 0; i < 4; ++i) patch[i].store(to + i * stride);
-}
-
 // This is one head of the queries of one sample.
 struct QueryHead {
   int sample;
@@ -180,12 +166,9 @@ struct AttentionJob {
     if (array >= of_keys && has_padding) {
       const Index start = mask_of(at);
       LAMINA_DEVICE_LOOP
-      for (int first = 0; first < turns; first += 4) {
-        LAMINA_DEVICE_UNROLL
-        for (int i = 0; i < 4; ++i) {
-          const int key = (std::min)(row + (first + i) * step, keys - 1);
-          if (added_at(start + key * key_step) == hidden_score<T>) wanted &= ~(1U << (first + i));
-        }
+      for (int i = 0; i < turns; ++i) {
+        const int key = (std::min)(row + i * step, keys - 1);
+        if (added_at(start + key * key_step) == hidden_score<T>) wanted &= ~(1U << i);
       }
     }
     T* const to = tile + thread / quads * S::stride + thread % quads * 4;
@@ -204,36 +187,61 @@ struct AttentionJob {
     }
   }
 
-  // Scales a patch of scores and applies both masks. Its rows are queries, or keys if `transposed`
-  // is set. A hidden score is replaced and not added to, since it may be NaN.
-  LAMINA_DEVICE void mask(Patch<T>& scores, QueryHead at, int row, int column,
-                          bool transposed) const {
+  // Copies a warp's rows of a tile of features, times `factor`, to one of the arrays. It first adds
+  // those of a second tile, unless that is null.
+  template <AttentionTiling S>
+  LAMINA_DEVICE void store_rows(const T* tile, const T* second, T factor, int array, QueryHead at,
+                                int first_row, int first_column, int lane) const {
+    constexpr int quads = S::width / 4;
+    const HeadRows<T> rows = arrays[array].to_write(at);
+    const int column = lane % quads * 4;
+    const int count = rows.depth - first_column - column;
+    const int end = (std::min)(rows.count - first_row, +warp_rows);
+    LAMINA_DEVICE_LOOP
+    for (int row = lane / quads; row < end; row += warp_threads / quads) {
+      auto quad = Quad<T>::load(tile + row * S::stride + column);
+      if (second != nullptr)
+        add_scaled(quad, T(1), Quad<T>::load(second + row * S::stride + column));
+      store_quad(scaled(quad, factor), rows.at(first_row + row, first_column + column), count,
+                 aligned);
+    }
+  }
+
+  // Returns a patch of scores after scaling and both masks, and may overwrite it in its tile. Its
+  // rows are queries, or keys if `transposed` is set.
+  template <AttentionTiling S>
+  LAMINA_DEVICE Patch<T> load_masked(T* scores, QueryHead at, int row, int column,
+                                     bool transposed) const {
     const int last_row = (transposed ? keys : queries) - 1;
     const int last_column = (transposed ? queries : keys) - 1;
-    LAMINA_DEVICE_UNROLL
-    for (int i = 0; i < 4; ++i) scores[i] = scaled(scores[i], op.scale);
-    if (op.mask.exists()) {
-      const int row_step = transposed ? key_step : query_step;
-      const int column_step = transposed ? query_step : key_step;
-      LAMINA_DEVICE_UNROLL
-      for (int i = 0; i < 4; ++i) {
-        const Index start = mask_of(at) + Index{(std::min)(row + i, +last_row)} * row_step;
-        LAMINA_DEVICE_UNROLL
-        for (int j = 0; j < 4; ++j) {
-          const T added =
-              added_at(start + Index{(std::min)(column + j, +last_column)} * column_step);
-          scores[i][j] = added == hidden_score<T> ? added : scores[i][j] + added;
-        }
-      }
-    }
     const int sign = transposed ? -1 : 1;
+    // The causal rule hides element (i, j) if sign * (j - i) exceeds this.
     const int room = lead - sign * (column - row);
-    if (row + 3 <= last_row && column + 3 <= last_column && room >= 3) return;
-    LAMINA_DEVICE_UNROLL
-    for (int i = 0; i < 16; ++i) {
-      if (row + i / 4 > last_row || column + i % 4 > last_column || sign * (i % 4 - i / 4) > room)
-        scores[i / 4][i % 4] = hidden_score<T>;
+    const bool plain =
+        !op.mask.exists() && row + 3 <= last_row && column + 3 <= last_column && room >= 3;
+    LAMINA_DEVICE_LOOP
+    for (int i = 0; i < 4 && !plain; ++i) {
+      const Index start = mask_of(at) + Index{(std::min)(row + i, +last_row)} *
+                                            (transposed ? key_step : query_step);
+      auto quad = Quad<T>::load(scores + i * S::score_stride);
+      LAMINA_DEVICE_UNROLL
+      for (int j = 0; j < 4; ++j) {
+        const T added = added_at(start + Index{(std::min)(column + j, +last_column)} *
+                                             (transposed ? query_step : key_step));
+        const bool outside =
+            row + i > last_row || column + j > last_column || sign * (j - i) > room;
+        // A hidden score is replaced and not added to, since it may be NaN.
+        quad[j] =
+            outside || added == hidden_score<T> ? hidden_score<T> : quad[j] * op.scale + added;
+      }
+      quad.store(scores + i * S::score_stride);
     }
+    Patch<T> patch;
+    LAMINA_DEVICE_UNROLL
+    for (int i = 0; i < 4; ++i) {
+      patch[i] = scaled(Quad<T>::load(scores + i * S::score_stride), plain ? op.scale : T(1));
+    }
+    return patch;
   }
 
   // Draws the dropout mask of four queries and four keys. Bit 4 i + j of the result is set if the

@@ -49,6 +49,15 @@ struct ProductLane {
   // These are the coordinates that tensor_cores.hpp uses.
   LAMINA_DEVICE int g() const { return lane >> 2; }
   LAMINA_DEVICE int t() const { return lane & 3; }
+
+  // Returns this thread's part of the tensor cores' left operand, from two columns of two rows. The
+  // lane's index goes into bits that they ignore. Without that, nvcc rounds the numbers where they
+  // were loaded, and gathers the four registers again for every instruction.
+  LAMINA_DEVICE Pack<Word, 4> left_operand(float upper0, float upper1, float lower0,
+                                           float lower1) const {
+    const auto word = [&](float value) { return to_tf32(value) | static_cast<Word>(lane); };
+    return {{word(upper0), word(lower0), word(upper1), word(lower1)}};
+  }
 };
 
 // Computes scores = a b^T, where a and b are tiles of features.
@@ -62,7 +71,7 @@ class ScoreProduct {
     if constexpr (std::same_as<T, float>) {
       if (at.tensor_cores) {
         const int first = at.g() * S::stride + 8 * at.t();
-        in_tf32(a + first, b + first, depth, scores + at.g() * S::score_stride + 2 * at.t(),
+        in_tf32(at, a + first, b + first, depth, scores + at.g() * S::score_stride + 2 * at.t(),
                 accumulate);
         return;
       }
@@ -82,18 +91,15 @@ class ScoreProduct {
       for (int i = 0; i < 4 * count; ++i) sums[i / 4][i % 4] = *place(i);
     }
     LAMINA_DEVICE_LOOP
-    for (int first = 0; first < depth; first += 8) {
+    for (int k = 0; k < depth; k += 4) {
+      Quad<T> left[4];
       LAMINA_DEVICE_UNROLL
-      for (int k = 0; k < 8; k += 4) {
-        Quad<T> left[4];
+      for (int i = 0; i < 4; ++i) left[i] = Quad<T>::load(a + 4 * i * S::stride + k);
+      LAMINA_DEVICE_UNROLL
+      for (int j = 0; j < count; ++j) {
+        const auto right = Quad<T>::load(b + 8 * j * S::stride + k);
         LAMINA_DEVICE_UNROLL
-        for (int i = 0; i < 4; ++i) left[i] = Quad<T>::load(a + 4 * i * S::stride + first + k);
-        LAMINA_DEVICE_UNROLL
-        for (int j = 0; j < count; ++j) {
-          const auto right = Quad<T>::load(b + 8 * j * S::stride + first + k);
-          LAMINA_DEVICE_UNROLL
-          for (int i = 0; i < 4; ++i) sums[j][i] = add_dot(sums[j][i], left[i], right);
-        }
+        for (int i = 0; i < 4; ++i) sums[j][i] = add_dot(sums[j][i], left[i], right);
       }
     }
     LAMINA_DEVICE_UNROLL
@@ -101,7 +107,8 @@ class ScoreProduct {
   }
 
   // The order of a sum's terms is free, so a thread takes 8 adjacent features of every 32.
-  LAMINA_DEVICE static void in_tf32(const T* a, const T* b, int depth, T* scores, bool accumulate) {
+  LAMINA_DEVICE static void in_tf32(ProductLane at, const T* a, const T* b, int depth, T* scores,
+                                    bool accumulate) {
     Quad<T> sums[std::size_t{count}] = {};
     T* const below = scores + 8 * S::score_stride;
     if (accumulate) {
@@ -114,10 +121,8 @@ class ScoreProduct {
     for (int k = 0; k < depth; k += k % 8 == 0 ? 4 : 28) {
       const auto upper = Quad<T>::load(a + k);
       const auto lower = Quad<T>::load(a + 8 * S::stride + k);
-      const Pack<Word, 4> first{
-          {to_tf32(upper[0]), to_tf32(lower[0]), to_tf32(upper[1]), to_tf32(lower[1])}};
-      const Pack<Word, 4> second{
-          {to_tf32(upper[2]), to_tf32(lower[2]), to_tf32(upper[3]), to_tf32(lower[3])}};
+      const auto first = at.left_operand(upper[0], upper[1], lower[0], lower[1]);
+      const auto second = at.left_operand(upper[2], upper[3], lower[2], lower[3]);
       LAMINA_DEVICE_UNROLL
       for (int j = 0; j < count; ++j) {
         const auto right = Quad<T>::load(b + 8 * j * S::stride + k);
@@ -153,31 +158,47 @@ class FeatureProduct {
     add_in_full(a + at_.row() * S::score_stride, b + 4 * at_.column(), length);
   }
 
-  // Calls update(row, column, quad) with each four adjacent results that this thread holds.
-  template <std::invocable<int, int, Quad<T>&> Update>
-  LAMINA_DEVICE void for_each_quad(const Update& update) {
-    if (!at_.tensor_cores) {
+  // Multiplies each row by a factor. The factors are `S::score_stride` elements apart.
+  LAMINA_DEVICE void scale_rows(const T* factors) {
+    Quad<T> own;
+    LAMINA_DEVICE_UNROLL
+    for (int i = 0; i < 4; ++i) own[i] = factors[row_of(i) * S::score_stride];
+    if (at_.tensor_cores) {
+      LAMINA_DEVICE_UNROLL
+      for (int i = 0; i < 4 * count; ++i) sums_[i / 4][i % 4] *= own[i % 4];
+    } else {
+      LAMINA_DEVICE_UNROLL
+      for (int j = 0; j < count; ++j) sums_[j] = scaled(sums_[j], own[j % 4]);
+    }
+  }
+
+  // Writes the result to the warp's rows of a tile of features.
+  LAMINA_DEVICE void store(T* features) const {
+    if (at_.tensor_cores) {
       LAMINA_DEVICE_UNROLL
       for (int j = 0; j < count; ++j) {
-        update(at_.row() + j % 4 * 4, j / 4 * 32 + 4 * at_.column(), sums_[j]);
+        Quad<T> quad;
+        LAMINA_DEVICE_UNROLL
+        for (int i = 0; i < 4; ++i) quad[i] = sums_[j / 4 * 4 + i][j % 4];
+        quad.store(features + row_of(j % 4) * S::stride + j / 4 * 32 + 8 * at_.t() + j % 2 * 4);
       }
-      return;
-    }
-    LAMINA_DEVICE_UNROLL
-    for (int j = 0; j < count; ++j) {
-      Quad<T> quad;
+    } else {
       LAMINA_DEVICE_UNROLL
-      for (int i = 0; i < 4; ++i) quad[i] = sums_[j / 4 * 4 + i][j % 4];
-      update(at_.g() + j % 4 / 2 * 8, j / 4 * 32 + 8 * at_.t() + j % 2 * 4, quad);
-      LAMINA_DEVICE_UNROLL
-      for (int i = 0; i < 4; ++i) sums_[j / 4 * 4 + i][j % 4] = quad[i];
+      for (int j = 0; j < count; ++j) {
+        sums_[j].store(features + row_of(j % 4) * S::stride + j / 4 * 32 + 4 * at_.column());
+      }
     }
   }
 
  private:
   static constexpr int count = S::width / 8;
   // One turn of a loop covers this many rows of b.
-  static constexpr int step = S::width == 32 ? 16 : 8;
+  static constexpr int step = S::width == 32 ? 8 : 4;
+
+  // Of every 32 columns, a thread has four quads of results. This returns the row of quad i.
+  LAMINA_DEVICE int row_of(int i) const {
+    return at_.tensor_cores ? at_.g() + i / 2 * 8 : at_.row() + 4 * i;
+  }
 
   LAMINA_DEVICE void add_in_full(const T* a, const T* b, int length) {
     LAMINA_DEVICE_LOOP
@@ -207,8 +228,7 @@ class FeatureProduct {
       for (int k = 0; k < 16; k += 8) {
         const auto upper = Pack<T, 2>::load(a + first + k);
         const auto lower = Pack<T, 2>::load(a + 8 * S::score_stride + first + k);
-        const Pack<Word, 4> left{
-            {to_tf32(upper[0]), to_tf32(lower[0]), to_tf32(upper[1]), to_tf32(lower[1])}};
+        const auto left = at_.left_operand(upper[0], upper[1], lower[0], lower[1]);
         LAMINA_DEVICE_UNROLL
         for (int j = 0; j < count; j += 4) {
           const auto even = Quad<T>::load(b + (first + k) * S::stride + 8 * j);
@@ -224,6 +244,7 @@ class FeatureProduct {
   }
 
   ProductLane at_;
+  // For the tensor cores, each four of these are transposed.
   Quad<T> sums_[std::size_t{count}] = {};
 };
 

@@ -75,6 +75,7 @@ class ScoreGradients {
                                scores(team()) + warp_row() * S::score_stride, done > 0);
     }
     __syncthreads();
+
     constexpr int across = S::columns / 4;
     for (int patch = thread_; patch < S::rows / 4 * across; patch += threads) {
       differentiate(head, row, column, patch / across * 4, patch % across * 4);
@@ -121,17 +122,17 @@ class ScoreGradients {
   LAMINA_DEVICE void differentiate(QueryHead head, int first_row, int first_column, int row,
                                    int column) const {
     const int place = row * S::score_stride + column;
-    Patch<T> first = load_patch(scores(0) + place, S::score_stride);
-    job_.mask(first, head, first_row + row, first_column + column, transposed_);
     unsigned kept = 0;
     if (job_.op.drops()) {
       kept = job_.draw_kept(stream_, head, transposed_ ? first_column + column : first_row + row,
                             transposed_ ? first_row + row : first_column + column);
     }
+    const Patch<T> masked = job_.template load_masked<S>(scores(0) + place, head, first_row + row,
+                                                         first_column + column, transposed_);
     if (transposed_) {
-      apply_softmax<true>(first, place, column, kept);
+      apply_softmax<true>(masked, place, column, kept);
     } else {
-      apply_softmax<false>(first, place, row, kept);
+      apply_softmax<false>(masked, place, row, kept);
     }
   }
 
