@@ -79,6 +79,7 @@ struct AttentionBackward {
 template <AttentionTiling S, concepts::Scalar T = typename S::Scalar>
 struct AttentionMaskBackward {
   static constexpr int threads = ScoreGradients<S>::threads;
+  static constexpr int resident_blocks = 1;
   static constexpr std::size_t shared_bytes = ScoreGradients<S>::shared_bytes;
 
   AttentionJob<T> job;

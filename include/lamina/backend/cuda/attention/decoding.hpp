@@ -15,6 +15,7 @@ namespace lamina::inline LAMINA_ISA::detail::cuda {
 
 template <concepts::Scalar T>
 struct AttentionDecoding {
+  static constexpr int resident_blocks = sizeof(T) == 4 ? 2 : 1;
   static constexpr int lanes = 8;
   static constexpr int groups = block_threads / lanes;
   // A block computes a slice of this many features of the output.

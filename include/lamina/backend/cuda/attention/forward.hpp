@@ -15,6 +15,7 @@ namespace lamina::inline LAMINA_ISA::detail::cuda {
 template <AttentionTiling S, concepts::Scalar T = typename S::Scalar>
 struct AttentionForward {
   static constexpr int threads = S::team;
+  static constexpr int resident_blocks = S::width <= 64 ? 3 : 2;
   static constexpr std::size_t shared_bytes =
       sizeof(T) * (S::row_tile + 2 * S::column_tile + S::score_tile);
 
