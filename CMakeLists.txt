@@ -16,9 +16,12 @@ option(LAMINA_WITH_STB "Read PNG and JPEG images, if stb_image is found" ON)
 option(LAMINA_WITH_CUDA "Define lamina::cuda, if CUDA is found" ON)
 option(LAMINA_WITH_CUDNN "Let lamina::cuda use cuDNN, if that is found" ON)
 option(LAMINA_WITH_MPI "Define lamina::mpi, if MPI is found" ON)
+option(LAMINA_WITH_NCCL "Let lamina::mpi send gradients between GPUs with NCCL, if it is found" ON)
 option(LAMINA_INSTALL "Install the headers and the package files" ${PROJECT_IS_TOP_LEVEL})
 set(LAMINA_CUDNN_ROOT "" CACHE PATH
     "The folder with cuDNN's include/ and lib/, such as site-packages/nvidia/cudnn")
+set(LAMINA_NCCL_ROOT "" CACHE PATH
+    "The folder with NCCL's include/ and lib/, such as site-packages/nvidia/nccl")
 
 # nvcc is enabled first, so that the toolkit which is found next is its own.
 set(lamina_uses_nvcc OFF)

@@ -5,6 +5,12 @@ set(folders ${MPI_CXX_INCLUDE_DIRS})
 list(TRANSFORM folders PREPEND -isystem)
 lamina_write_flags(mpi_flags.txt -DLAMINA_WITH_MPI -DOMPI_SKIP_MPICXX ${folders})
 
+if(TARGET lamina_nccl AND TARGET lamina_emulator)
+  system_folder_flags(nccl_flags "${lamina_nccl_folder}")
+  list(APPEND nccl_flags -DLAMINA_WITH_NCCL)
+  lamina_write_flags(nccl_flags.txt ${nccl_flags})
+endif()
+
 # These variables keep Open MPI on this host, and let it run as root and with more ranks than cores.
 # Other launchers ignore them.
 set(mpi_environment
@@ -51,10 +57,30 @@ if(TARGET lamina_emulator AND LAMINA_EXTRA_TESTS)
   add_group(typed_mpi "${CMAKE_CURRENT_SOURCE_DIR}/mpi/policies_test.cpp"
                       "${CMAKE_CURRENT_SOURCE_DIR}/mpi/coupled_loss_test.cpp"
                       "${CMAKE_CURRENT_SOURCE_DIR}/mpi/function_loss_test.cpp")
+  if(nccl_flags)
+    list(APPEND typed_mpi_cpp "${CMAKE_CURRENT_SOURCE_DIR}/mpi/cuda/nccl_cases.cpp")
+  endif()
   add_precompiled_suite(lamina_emulated_mpi_tests typed_mpi)
   target_sources(lamina_emulated_mpi_tests PRIVATE support/cuda/mpi/host_only.cpp)
   target_link_libraries(lamina_emulated_mpi_tests PRIVATE lamina::mpi lamina_emulator)
   add_mpi_test(emulated_staging 3 vader lamina_emulated_mpi_tests "[any]")
+endif()
+
+# The ranks above share the emulator's one GPU. With one each they use NCCL, which is a mock.
+if(TARGET lamina_emulated_mpi_tests AND nccl_flags)
+  target_sources(lamina_emulated_mpi_tests PRIVATE support/cuda/mpi/nccl.cpp)
+  target_compile_options(lamina_emulated_mpi_tests PRIVATE ${nccl_flags})
+  foreach(ranks 1 2 3)
+    add_mpi_test(nccl_${ranks}_ranks ${ranks} vader lamina_emulated_mpi_tests "[any],[nccl]")
+    list(APPEND nccl_tests mpi/nccl_${ranks}_ranks)
+  endforeach()
+  foreach(mishap nccl_reports_an_error nccl_never_finishes nccl_graph_fails_to_launch)
+    lamina_add_script_test(mpi/${mishap} mpi/run_mishap.cmake "MISHAP=${mishap}"
+      "LAUNCHER=${MPIEXEC_EXECUTABLE}" "PROGRAM=$<TARGET_FILE:lamina_emulated_mpi_tests>")
+    limit_mpi_test(mpi/${mishap} vader)
+    list(APPEND nccl_tests mpi/${mishap})
+  endforeach()
+  set_property(TEST ${nccl_tests} APPEND PROPERTY ENVIRONMENT LAMINA_EMULATOR_DEVICES=3)
 endif()
 
 # Each of these runs goes wrong on one rank, and must not leave the other ranks waiting.

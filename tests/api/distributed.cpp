@@ -57,6 +57,7 @@ void sweeps(const std::filesystem::path& file, const std::vector<double>& rates)
 #if defined(LAMINA_WITH_MPI)
 static_assert(MpiAverageOptions{}.bucket_bytes == 1 << 20 && !MpiAverageOptions{}.compress &&
               !MpiAverageOptions{}.sync_batch_norm);
+static_assert(MpiAverageOptions{}.nccl);
 static_assert(!MpiParameterServerOptions{}.staleness);
 
 void together(Network& model, MPI_Comm ranks, const SweepGrid& grid) {

@@ -1,5 +1,5 @@
-# Runs programs/mishap.cpp on three ranks. The job must fail within 5 s of the mishap, with the
-# message that the program announces.
+# Runs a program such as programs/mishap.cpp on three ranks. The job must fail within 5 s of the
+# mishap, with the message that the program announces.
 cmake_minimum_required(VERSION 3.21)
 
 execute_process(COMMAND "${LAUNCHER}" -n 3 "${PROGRAM}" ${MISHAP} TIMEOUT 60

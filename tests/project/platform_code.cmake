@@ -17,7 +17,7 @@ set(patterns
   "[^A-Za-z0-9_.>](${posix_calls})\\("
   "[ (!]::[a-z_]+\\(")
 set(allowed "#pragma once" "__has_include" "__VA_ARGS__" "__VA_OPT__" "__CUDA_ARCH__"
-  "#include <zlib.h>" "#include <mpi.h>")
+  "#include <zlib.h>" "#include <mpi.h>" "#include <nccl.h>")
 
 # Sets `result` to a piece of the code that is not standard, or to nothing.
 function(find_extension code result)

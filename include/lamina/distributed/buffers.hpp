@@ -31,30 +31,38 @@ void for_each_buffer_element(const std::vector<TensorInfo>& entries, std::byte* 
   }
 }
 
+template <class E>
+LAMINA_HOST_DEVICE double weighted_change(E value, E earlier, double weight) {
+  // An infinity that has not changed must give 0, where subtracting would give NaN.
+  if (value == earlier) return 0;
+  return weight * (static_cast<double>(value) - static_cast<double>(earlier));
+}
+
+// An integer counter is rounded up, so that it advances if it advanced on any rank.
+template <class E>
+LAMINA_HOST_DEVICE E with_change(E earlier, double change) {
+  if constexpr (std::integral<E>) {
+    return earlier + static_cast<E>(std::ceil(change));
+  } else {
+    return static_cast<E>(static_cast<double>(earlier) + change);
+  }
+}
+
 // Appends the change of each element, multiplied by `weight`, to `changes`.
 template <concepts::Scalar T>
 void append_changes(const std::vector<TensorInfo>& entries, std::byte* now, const std::byte* before,
                     double weight, std::vector<double>& changes) {
   for_each_buffer_element<T>(entries, now, before, [&](auto value, auto earlier) {
-    // An infinity that has not changed must give 0, where subtracting would give NaN.
-    const bool same = value == earlier;
-    changes.push_back(same ? 0
-                           : weight * (static_cast<double>(value) - static_cast<double>(earlier)));
+    changes.push_back(weighted_change(value, earlier, weight));
   });
 }
 
-// Sets each element to its earlier value plus its entry in `sums` divided by `total_weight`. An
-// integer counter is rounded up, so that it advances if it advanced on any rank.
+// Sets each element to its earlier value plus its entry in `sums` divided by `total_weight`.
 template <concepts::Scalar T>
 void apply_changes(const std::vector<TensorInfo>& entries, std::byte* now, const std::byte* before,
                    double total_weight, const double* sums) {
-  for_each_buffer_element<T>(entries, now, before, [&]<class E>(E& value, E earlier) {
-    const double change = *sums++ / total_weight;
-    if constexpr (std::integral<E>) {
-      value = earlier + static_cast<E>(std::ceil(change));
-    } else {
-      value = static_cast<E>(static_cast<double>(earlier) + change);
-    }
+  for_each_buffer_element<T>(entries, now, before, [&](auto& value, auto earlier) {
+    value = with_change(earlier, *sums++ / total_weight);
   });
 }
 

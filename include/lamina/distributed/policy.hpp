@@ -129,6 +129,10 @@ concept Distribution = concepts::Model<M> && requires { typename LinkOf<P, M>::T
 template <class L>
 concept Serves = L::serves;
 
+// A link whose all-reduces can be captured in a CUDA graph returns a `GraphLink` from `graph_link`.
+template <class L>
+concept HasGraphLink = L::has_graph_link;
+
 // Holds the first exception of some work, until the other ranks can be told of it.
 class FirstError {
  public:

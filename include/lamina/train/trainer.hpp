@@ -17,18 +17,21 @@
 #include "lamina/train/callbacks/callback_slot.hpp"
 #include "lamina/train/checkpoint/checkpointer.hpp"
 #include "lamina/train/parameter_server_loop.hpp"
-#include "lamina/train/step/cuda_graph_stepper.hpp"
+#include "lamina/train/step/distributed_graph_stepper.hpp"
 #include "lamina/train/step/whole_batch_stepper.hpp"
 #include "lamina/train/updater.hpp"
 
 namespace lamina::inline LAMINA_ISA {
 namespace detail {
 
-// Chooses the stepper for a loss, an optimiser and a policy.
-template <Objective L, concepts::Optimizer O, class P, concepts::Device D, concepts::Scalar T>
+// Chooses the stepper for a loss, an optimiser and a policy's link.
+template <Objective L, concepts::Optimizer O, class AnyLink, concepts::Device D, concepts::Scalar T>
 using StepperFor = std::conditional_t<
-    Asynchronous<D> && (ScoredOnDevice<L> || is_function_loss<L>) && std::same_as<P, SingleProcess>,
-    CudaGraphStepperFor<O, D, T>,
+    Asynchronous<D> && (ScoredOnDevice<L> || is_function_loss<L>) &&
+        (std::same_as<AnyLink, Link<D>> || HasGraphLink<AnyLink>),
+    CudaGraphStepperFor<O, D, T,
+                        std::conditional_t<HasGraphLink<AnyLink>, DistributedGraphStepper<D, T>,
+                                           CudaGraphStepper<D, T>>>,
     std::conditional_t<is_per_sample<L>, Stepper<D, T>, WholeBatchStepper<D, T>>>;
 
 }  // namespace detail
@@ -230,7 +233,7 @@ class Trainer : public detail::OptimizerControls<O, typename M::Device, typename
 
   Link link_;
   detail::LossSet<L, D, T> losses_;
-  detail::StepperFor<L, O, P, D, T> stepper_;
+  detail::StepperFor<L, O, Link, D, T> stepper_;
   detail::TrainerState<D, T> state_;
 };
 

@@ -8,6 +8,7 @@
 //   LAMINA_EMULATOR_NO_DRIVER   if set, calls return cudaErrorInsufficientDriver
 //   LAMINA_EMULATOR_NO_POOLS    if set, the devices say that they have no memory pools
 //   LAMINA_EMULATOR_DEVICES     the number of devices; 1 by default
+//   LAMINA_EMULATOR_STALLS      if set, cudaEventQuery never reports that work has finished
 //   CUDA_VISIBLE_DEVICES        indices of devices, read up to the first invalid one
 //
 // The first call registers an exit handler, after which calls return cudaErrorCudartUnloading.

@@ -1,4 +1,4 @@
-// Stream capture and graphs. A graph is the work that one stream was given, in order.
+// Stream capture and graphs. A graph is the work that was captured, in one of the orders it allows.
 #include <algorithm>
 #include <functional>
 
@@ -24,12 +24,14 @@ cudaError_t end_capture(cudaStream_t handle, cudaGraph_t* graph, cudaError_t on_
   if (graph == nullptr) return cudaErrorInvalidValue;
   *graph = nullptr;
   std::optional<Capture> capture = std::exchange(stream->capture, std::nullopt);
+  const cudaError_t of_forks = capture ? collect_forks(*stream, *capture) : cudaSuccess;
   if (on_entry != cudaSuccess) return on_entry;
   if (!capture) return cudaErrorIllegalState;
   if (capture->mode != cudaStreamCaptureModeRelaxed &&
       capture->thread != std::this_thread::get_id())
     return cudaErrorStreamCaptureWrongThread;
   if (capture->invalidated) return cudaErrorStreamCaptureInvalidated;
+  if (of_forks != cudaSuccess) return of_forks;
   *graph = global<Graphs>().add(std::move(capture->nodes));
   return cudaSuccess;
 }

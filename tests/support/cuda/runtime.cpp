@@ -144,6 +144,16 @@ cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr attr, int device) 
   });
 }
 
+// NOLINTNEXTLINE(readability-inconsistent-declaration-parameter-name)
+cudaError_t cudaDeviceGetPCIBusId(char* address, int length, int device) {
+  return call(__func__, [&] {
+    if (address == nullptr || length < 13) return cudaErrorInvalidValue;
+    if (device < 0 || device >= device_count()) return cudaErrorInvalidDevice;
+    std::snprintf(address, static_cast<std::size_t>(length), "0000:%02X:00.0", device);
+    return cudaSuccess;
+  });
+}
+
 cudaError_t cudaSetDevice(int device) {
   return call(__func__, [&] {
     if (device < 0 || device >= device_count()) return cudaErrorInvalidDevice;

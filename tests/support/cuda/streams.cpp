@@ -85,6 +85,7 @@ cudaError_t submit(Stream& stream, Work work, std::size_t Counters::* counter) {
   if (stream.capture) {
     if (stream.capture->invalidated) return cudaErrorStreamCaptureInvalidated;
     stream.capture->nodes.push_back(std::move(work));
+    if (stream.capture->origin) stream.capture->places.push_back(stream.capture->awaited);
     return cudaSuccess;
   }
   const cudaError_t status = enqueue(stream, {{}, std::move(work)});
@@ -93,6 +94,23 @@ cudaError_t submit(Stream& stream, Work work, std::size_t Counters::* counter) {
 }
 
 cudaError_t submit_wait(Stream& stream, Mark mark) { return enqueue(stream, {mark, {}}); }
+
+cudaError_t collect_forks(const Stream& origin, Capture& capture) {
+  cudaError_t status = cudaSuccess;
+  int forks = 0;
+  for (Stream& stream : global<Streams>()) {
+    if (!stream.capture || stream.capture->origin != &origin) continue;
+    if (++forks > 1) fault("a capture that spans three streams is not emulated");
+    const Capture fork = *std::exchange(stream.capture, std::nullopt);
+    if (fork.invalidated) capture.invalidated = true;
+    if (fork.rejoined < fork.nodes.size()) status = cudaErrorStreamCaptureUnjoined;
+    for (std::size_t i = fork.nodes.size(); i-- > 0;) {
+      const auto place = static_cast<std::ptrdiff_t>(fork.places[i]);
+      capture.nodes.insert(capture.nodes.begin() + place, fork.nodes[i]);
+    }
+  }
+  return status;
+}
 
 void run_until(Mark mark) {
   if (mark.reached()) return;

@@ -26,6 +26,16 @@ struct Capture {
   std::thread::id thread = std::this_thread::get_id();
   bool invalidated = false;
   List<Work> nodes{};
+
+  /// A stream joins the capture of `origin` when it waits for one of its events. Each of its nodes
+  /// then runs as early as it may, which is after as many of the origin's as `places` says. Work
+  /// that is not captured shows the other extreme, under Schedule::only_needed.
+  Stream* origin = nullptr;
+  List<std::size_t> places{};
+  /// The next node waits for this many of the origin's.
+  std::size_t awaited = 0;
+  /// The origin has waited for this many of `nodes`.
+  std::size_t rejoined = 0;
 };
 
 struct Stream {
@@ -55,6 +65,9 @@ cudaError_t submit(Stream& stream, Work work, std::size_t Counters::* counter = 
 
 /// Queues a wait, in a stream that is not capturing.
 cudaError_t submit_wait(Stream& stream, Mark mark);
+
+/// Ends the captures of the streams that joined this one's, and moves their nodes to `capture`.
+cudaError_t collect_forks(const Stream& origin, Capture& capture);
 
 /// Runs work until the mark is reached.
 void run_until(Mark mark);

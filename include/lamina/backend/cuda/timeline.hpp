@@ -36,6 +36,15 @@ class Event {
     check(cudaEventSynchronize(event_), "waiting for the GPU");
   }
 
+  // Returns whether `wait` would return at once.
+  bool has_happened() const {
+    const cudaError_t status = cudaEventQuery(event_);
+    if (status != cudaErrorNotReady) check(status, "waiting for the GPU");
+    // This clears cudaErrorNotReady, so that the next kernel launch does not report it.
+    cudaGetLastError();
+    return status == cudaSuccess;
+  }
+
   void record_on(cudaStream_t stream) const {
     check(cudaEventRecord(event_, stream), "cudaEventRecord");
   }

@@ -11,14 +11,14 @@
 namespace lamina::inline LAMINA_ISA::detail {
 
 // Rounds to the nearest bfloat16, with ties to even. A NaN stays a NaN.
-inline std::uint16_t to_bfloat(float value) {
+constexpr std::uint16_t to_bfloat(float value) {
   const auto bits = std::bit_cast<std::uint32_t>(value);
   const std::uint32_t rounded = bits + 0x7FFFU + (bits >> 16U & 1U);
   return static_cast<std::uint16_t>(((bits & 0x7FFFFFFFU) > 0x7F800000U ? 0x7FC00000U : rounded) >>
                                     16U);
 }
 
-inline float from_bfloat(std::uint16_t bits) {
+constexpr float from_bfloat(std::uint16_t bits) {
   return std::bit_cast<float>(std::uint32_t{bits} << 16U);
 }
 

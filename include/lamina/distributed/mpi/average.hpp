@@ -13,13 +13,19 @@
 #include <memory>
 #include <numeric>
 #include <span>
+#include <string>
 #include <string_view>
 #include <utility>
 #include <vector>
 
 #include "lamina/distributed/buffers.hpp"
+#include "lamina/distributed/graph_link.hpp"
 #include "lamina/distributed/mpi/mpi_link.hpp"
 #include "lamina/distributed/mpi/reducer.hpp"
+
+#if defined(LAMINA_WITH_CUDA) && defined(LAMINA_WITH_NCCL)
+#include "lamina/distributed/mpi/cuda/nccl_reducer.hpp"
+#endif
 
 namespace lamina::inline LAMINA_ISA {
 
@@ -31,9 +37,20 @@ struct MpiAverageOptions {
   bool compress = false;
   /// Whether batch norm uses the statistics of the whole batch, instead of this rank's shard.
   bool sync_batch_norm = false;
+  /// Whether NCCL carries a GPU's gradients, if the program was built with it and every rank has a
+  /// GPU of its own. Otherwise MPI carries them, through the host's memory.
+  bool nccl = true;
 };
 
 namespace detail::mpi {
+
+// Says whether a model on this device can use NCCL.
+template <concepts::Device D>
+inline constexpr bool has_nccl = false;
+#if defined(LAMINA_WITH_CUDA) && defined(LAMINA_WITH_NCCL)
+template <>
+inline constexpr bool has_nccl<Cuda> = true;
+#endif
 
 // All-reduces the sums of synchronised batch norms, and counts how many times a pass has done so.
 class MpiStatsAllReduce : public StatsAllReduce {
@@ -72,8 +89,16 @@ class AllReduceLink final : public MpiLink<D, T> {
   using MpiLink<D, T>::message_;
 
  public:
+  // This tells the trainer to use a `DistributedGraphStepper` if its loss allows.
+  static constexpr bool has_graph_link = has_nccl<D>;
+
   AllReduceLink(const auto& policy, const ModelRef<D, T>& model)
       : AllReduceLink(policy.world_, model, policy.options_) {}
+
+  AllReduceLink& step_link() override { return *this; }
+
+  // Returns null without NCCL, and with synchronised batch norms, whose sums go through the host.
+  GraphLink<T>* graph_link() const { return sync_batch_norm_ ? nullptr : nccl_; }
 
   // Begins a user's call of `Trainer::step`, and returns where this rank's samples are in the whole
   // batch. One all-reduce gathers every rank's sample count, learning rate and number of
@@ -108,11 +133,14 @@ class AllReduceLink final : public MpiLink<D, T> {
   ShardContext open_pass(const std::shared_ptr<const PlanSet>& plans, bool last) override {
     plan_ = &plans->training;
     reduces_gradients_ = last && this->size() > 1;
-    if (reduces_gradients_) reducer_.open(plans, model_->gradients().data());
+    if (reduces_gradients_) reducer_->open(plans, model_->gradients().data());
     has_micro_batches_ = has_micro_batches_ || !last;
     if (sync_batch_norm_ && has_micro_batches_) buffers_before_pass_ = this->state().buffers;
+    // NCCL must not start while a rank may still wait in MPI for a batch norm's sums. Some calls of
+    // CUDA block until NCCL has finished, so the two could wait for each other.
+    const bool overlaps = reduces_gradients_ && !(sync_batch_norm_ && nccl_ != nullptr);
     return {.all_reduce = sync_batch_norm_ ? &statistics_ : nullptr,
-            .observer = reduces_gradients_ ? &reducer_ : nullptr};
+            .observer = overlaps ? reducer_.get() : nullptr};
   }
 
   // Ends a micro-batch's forward pass, by joining any batch norm all-reduces that this rank missed.
@@ -125,7 +153,7 @@ class AllReduceLink final : public MpiLink<D, T> {
   // several micro-batches, the buffers are made equal after each of them.
   void close_pass(Index samples, bool backward) override {
     if (sync_batch_norm_ && backward) statistics_.catch_up(plan_->backward);
-    if (reduces_gradients_) reducer_.finish();
+    if (reduces_gradients_) reducer_->finish();
     if (sync_batch_norm_ && has_micro_batches_)
       sum_with_buffers(samples, buffers_before_pass_, {}, {});
   }
@@ -195,15 +223,36 @@ class AllReduceLink final : public MpiLink<D, T> {
 
   AllReduceLink(const WorldRef& world, const ModelRef<D, T>& model,
                 const MpiAverageOptions& options)
-      : MpiLink<D, T>(world, model,
-                      text("MpiAverage\nbucket_bytes = ", options.bucket_bytes,
-                           options.compress ? "\n" : "\nno ", "compress",
-                           options.sync_batch_norm ? "\n" : "\nno ", "sync_batch_norm")),
-        reducer_(this->channel(), to_size(options.bucket_bytes), options.compress),
+      : MpiLink<D, T>(world, model, describe(options)),
         statistics_(this->channel()),
-        sync_batch_norm_(options.sync_batch_norm && this->size() > 1) {}
+        sync_batch_norm_(options.sync_batch_norm && this->size() > 1) {
+    const std::size_t bucket_bytes = to_size(options.bucket_bytes);
+    const bool compress = options.compress && this->size() > 1;
+#if defined(LAMINA_WITH_CUDA) && defined(LAMINA_WITH_NCCL)
+    if constexpr (has_nccl<D>) {
+      this->require_same(describe(options));
+      if (auto nccl = options.nccl ? NcclCommunicator::of(this->channel()) : nullptr) {
+        auto reducer = std::make_unique<NcclReducer<T>>(std::move(nccl), this->channel(),
+                                                        bucket_bytes, compress);
+        nccl_ = reducer.get();
+        reducer_ = std::move(reducer);
+        return;
+      }
+    }
+#endif
+    reducer_ = std::make_unique<GradientReducer<D, T>>(this->channel(), bucket_bytes, compress);
+  }
 
-  GradientReducer<D, T> reducer_;
+  static std::string describe(const MpiAverageOptions& options) {
+    return text("MpiAverage\nbucket_bytes = ", options.bucket_bytes,
+                options.compress ? "\n" : "\nno ", "compress",
+                options.sync_batch_norm ? "\n" : "\nno ", "sync_batch_norm",
+                options.nccl && has_nccl<D> ? "\n" : "\nno ", "NCCL");
+  }
+
+  std::unique_ptr<BucketReducer<T>> reducer_;
+  // This points to `reducer_` if that uses NCCL.
+  GraphLink<T>* nccl_ = nullptr;
   MpiStatsAllReduce statistics_;
   HostStaging<D> before_staging_;
   ModelRevision aligned_revision_{};

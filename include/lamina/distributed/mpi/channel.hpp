@@ -15,6 +15,7 @@
 #include <cstdint>
 #include <cstdlib>
 #include <exception>
+#include <memory>
 #include <optional>
 #include <span>
 #include <string>
@@ -33,6 +34,7 @@ MPI_Datatype type_of() {
   if constexpr (std::same_as<T, double>) return MPI_DOUBLE;
   if constexpr (std::same_as<T, int>) return MPI_INT;
   if constexpr (std::same_as<T, std::uint16_t>) return MPI_UINT16_T;
+  if constexpr (std::same_as<T, std::uint64_t>) return MPI_UINT64_T;
   return MPI_DATATYPE_NULL;
 }
 
@@ -47,6 +49,19 @@ inline std::string message_of(const std::exception_ptr& error) {
 }
 
 using Seconds = std::chrono::duration<double>;
+
+// State that all the trainers of a world share, which is NCCL's communicator.
+class ChannelAttachment {
+ public:
+  ChannelAttachment() = default;
+  ChannelAttachment(const ChannelAttachment&) = delete;
+  ChannelAttachment& operator=(const ChannelAttachment&) = delete;
+  virtual ~ChannelAttachment() = default;
+
+  // This is called if the channel ends normally after all its trainers, and may wait for the other
+  // ranks. Otherwise the resources are left to the end of the process.
+  virtual void close() = 0;
+};
 
 // Wraps private duplicates of a communicator, so Lamina's messages never mix with the user's.
 class Channel {
@@ -84,6 +99,7 @@ class Channel {
     --Session::instance().open_worlds;
     if (Session::finalised()) return;
     if (size_ > 1 && !leave(std::uncaught_exceptions() > exceptions_before_)) return;
+    if (attachment.use_count() == 1) attachment->close();
     MPI_Comm_free(&main_);
     MPI_Comm_free(&side_);
   }
@@ -207,6 +223,8 @@ class Channel {
     abort_if_previous_left();
     return {};
   }
+
+  std::shared_ptr<ChannelAttachment> attachment;
 
  private:
   static constexpr int message_tag = 1;

@@ -22,33 +22,60 @@
 
 namespace lamina::inline LAMINA_ISA::detail::mpi {
 
-// The reducers for the CPU and for a GPU share this base class. It holds the list of buckets, and
-// all-reduces a bucket that is in host memory.
+// The interface of a reducer, which also holds the list of buckets.
 template <concepts::Scalar T>
-class BucketReducerBase : public OpObserver {
+class BucketReducer : public OpObserver {
  public:
-  BucketReducerBase(Channel& channel, std::size_t bucket_bytes, bool compress)
+  BucketReducer(Channel& channel, std::size_t bucket_bytes, bool compress)
       : channel_(channel),
         bucket_bytes_((std::min)(bucket_bytes, Channel::max_message_bytes)),
         compress_(compress) {}
 
   // Prepares for a backward pass. The buckets are recomputed only if the model has a new plan.
-  void open(const std::shared_ptr<const PlanSet>& plans, T* gradients) {
+  virtual void open(const std::shared_ptr<const PlanSet>& plans, T* gradients) {
     if (plans != plans_) {
-      plans_ = plans;
       buckets_ = buckets_of(*plans, bucket_bytes_);
-      requests_.assign(buckets_.size(), MPI_REQUEST_NULL);
-      compressed_.resize(compress_ ? plans->graph.directory.parameter_bytes / sizeof(T) : 0);
+      plans_ = plans;
     }
     gradients_ = gradients;
     next_ = 0;
   }
+
+  // Starts the remaining buckets, and waits until the gradients hold the sums over all ranks.
+  virtual void finish() = 0;
 
  protected:
   // Returns whether the next bucket is ready after this many operations of the backward pass.
   bool next_is_ready(std::size_t operations) const {
     return next_ < buckets_.size() && buckets_[next_].ready <= operations;
   }
+
+  Channel& channel_;
+  std::size_t bucket_bytes_;
+  bool compress_;
+  std::shared_ptr<const PlanSet> plans_;
+  std::vector<Bucket> buckets_;
+  T* gradients_ = nullptr;
+  // `next_` is the index of the first bucket that is not ready yet.
+  std::size_t next_ = 0;
+};
+
+// All-reduces buckets that are in host memory with MPI.
+template <concepts::Scalar T>
+class HostReducer : public BucketReducer<T> {
+ public:
+  using BucketReducer<T>::BucketReducer;
+
+  void open(const std::shared_ptr<const PlanSet>& plans, T* gradients) override {
+    BucketReducer<T>::open(plans, gradients);
+    requests_.assign(buckets_.size(), MPI_REQUEST_NULL);
+    compressed_.resize(compress_ ? plans->graph.directory.parameter_bytes / sizeof(T) : 0);
+  }
+
+ protected:
+  using BucketReducer<T>::buckets_;
+  using BucketReducer<T>::channel_;
+  using BucketReducer<T>::compress_;
 
   // Starts a bucket's all-reduce. `host_gradients` points to the start of the whole gradient
   // buffer.
@@ -78,16 +105,8 @@ class BucketReducerBase : public OpObserver {
                    from_bfloat);
   }
 
-  Channel& channel_;
-  std::size_t bucket_bytes_;
-  bool compress_;
-  std::shared_ptr<const PlanSet> plans_;
-  std::vector<Bucket> buckets_;
   std::vector<MPI_Request> requests_;
   std::vector<std::uint16_t> compressed_;
-  T* gradients_ = nullptr;
-  // `next_` is the index of the first bucket that is not ready yet.
-  std::size_t next_ = 0;
 };
 
 // This count of operations makes every bucket ready.
@@ -95,9 +114,9 @@ inline constexpr std::size_t all_operations = ArenaBuffer::end_of_pass;
 
 // The reducer for the CPU starts each bucket's all-reduce as soon as the bucket is ready.
 template <concepts::Device D, concepts::Scalar T>
-class GradientReducer : public BucketReducerBase<T> {
+class GradientReducer : public HostReducer<T> {
  public:
-  using BucketReducerBase<T>::BucketReducerBase;
+  using HostReducer<T>::HostReducer;
 
   // MPI makes progress only while it is being called, so this polls it after every operation.
   void passed(std::size_t operations) override {
@@ -106,8 +125,7 @@ class GradientReducer : public BucketReducerBase<T> {
     MPI_Testall(static_cast<int>(this->next_), this->requests_.data(), &done, MPI_STATUSES_IGNORE);
   }
 
-  // Starts the remaining buckets, and waits until the gradients hold the sums over all ranks.
-  void finish() {
+  void finish() override {
     passed(all_operations);
     for (std::size_t i = 0; i < this->buckets_.size(); ++i) this->complete(i, this->gradients_);
   }
@@ -120,11 +138,11 @@ class GradientReducer : public BucketReducerBase<T> {
 // accept such memory when that support is turned off.
 template <concepts::Device D, concepts::Scalar T>
   requires Asynchronous<D>
-class GradientReducer<D, T> : public BucketReducerBase<T> {
+class GradientReducer<D, T> : public HostReducer<T> {
   using DeviceTimeline = Timeline<D>;
 
  public:
-  using BucketReducerBase<T>::BucketReducerBase;
+  using HostReducer<T>::HostReducer;
 
   void passed(std::size_t operations) override {
     for (; this->next_is_ready(operations); ++this->next_) {
@@ -137,7 +155,7 @@ class GradientReducer<D, T> : public BucketReducerBase<T> {
     }
   }
 
-  void finish() {
+  void finish() override {
     passed(all_operations);
     for (std::size_t i = 0; i < this->buckets_.size(); ++i) {
       const Range elements = this->buckets_[i].elements;

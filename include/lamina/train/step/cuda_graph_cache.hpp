@@ -6,8 +6,10 @@
 #pragma once
 
 #include <algorithm>
+#include <bit>
 #include <concepts>
 #include <cstddef>
+#include <cstdint>
 #include <optional>
 #include <vector>
 
@@ -28,13 +30,23 @@ class CudaGraphCache {
   // Other keys may have changed the layout of the memory in between, so a call of `reserve` comes
   // before the capture. `current_key` is a function because the key holds addresses, which `work`
   // and `reserve` may change.
+  //
+  // together(decide) calls `decide`, and returns the bits of its result that are set on every rank.
+  // The ranks of a distributed step therefore use the same entries, and capture at the same steps.
   void run(const std::invocable auto& current_key, const std::invocable auto& reserve,
-           const std::invocable auto& work) {
-    Entry* entry = find(current_key());
+           const std::invocable auto& work, const auto& together) {
+    const std::uint64_t found = together([&] { return matches(current_key()); });
+    Entry* entry = found != 0 ? &entries_[to_size(std::countr_zero(found))] : nullptr;
     if (entry != nullptr && !entry->graph && credit_ >= capture_cost) {
-      reserve();
-      if (entry->key == current_key()) {
-        entry->graph.emplace(work);
+      const std::uint64_t still_matches = together([&] {
+        reserve();
+        return std::uint64_t{entry->key == current_key()};
+      });
+      if (still_matches != 0) {
+        together([&] {
+          entry->graph.emplace(work);
+          return std::uint64_t{0};
+        });
         credit_ -= capture_cost;
       } else {
         entry = nullptr;
@@ -51,7 +63,11 @@ class CudaGraphCache {
     credit_ = (std::min)(most_credit, credit_ + (replays ? replay_credit : 1));
   }
 
-  void clear() { entries_.clear(); }
+  // All ranks must call this together.
+  void clear() {
+    entries_.clear();
+    credit_ = most_credit;
+  }
 
  private:
   static constexpr std::size_t capacity = 64;
@@ -67,10 +83,13 @@ class CudaGraphCache {
     Index last_use = 0;
   };
 
-  Entry* find(const Key& key) {
-    const auto entry = std::find_if(entries_.begin(), entries_.end(),
-                                    [&](const Entry& one) { return one.key == key; });
-    return entry == entries_.end() ? nullptr : &*entry;
+  // Returns a bit for each entry, which is set if that entry has this key.
+  std::uint64_t matches(const Key& key) const {
+    std::uint64_t bits = 0;
+    for (std::size_t i = 0; i < entries_.size(); ++i) {
+      bits |= std::uint64_t{entries_[i].key == key} << i;
+    }
+    return bits;
   }
 
   // Once the cache is full, a new key takes over the entry that has been unused for longest.

@@ -21,16 +21,13 @@
 namespace lamina::inline LAMINA_ISA::detail {
 
 // A trainer uses this stepper on a GPU, for a single process with a single built-in loss or
-// `FunctionLoss`. Any other loss returns its sum to the host, and MPI needs the host in the middle
-// of a step, so neither can be captured. Steps that cannot be captured for other reasons go to the
-// base class.
+// `FunctionLoss`. Any other loss returns its sum to the host, so it cannot be captured. Steps that
+// cannot be captured for other reasons go to the base class. `DistributedGraphStepper` extends this
+// to several ranks.
 template <concepts::Device D, concepts::Scalar T>
 class CudaGraphStepper : public WholeBatchStepper<D, T> {
   using Base = WholeBatchStepper<D, T>;
   using Time = Timeline<D>;
-  using Base::model;
-  using Base::optimizer_;
-  using Base::pass_;
 
  public:
   using Base::Base;
@@ -58,7 +55,9 @@ class CudaGraphStepper : public WholeBatchStepper<D, T> {
     try {
       start(input.batch, rules, rule_bytes);
       graphs_.run([&]() -> const GraphKey& { return current_key(input.losses); },
-                  [&] { reserve(input.losses); }, [&] { enqueue(input.losses); });
+                  [&] { reserve(input.losses); },
+                  [&] { enqueue(input.losses, ShardContext{}, [](auto... /*results*/) {}); },
+                  [](const auto& decide) { return decide(); });
     } catch (...) {
       // A buffer that failed to grow is gone, and could come back smaller at the same address.
       graphs_.clear();
@@ -69,12 +68,15 @@ class CudaGraphStepper : public WholeBatchStepper<D, T> {
   }
 
  protected:
+  using Base::model;
+  using Base::optimizer_;
+  using Base::pass_;
+
   // Calls `stage_rule` for the trainer's type of optimiser.
   virtual RuleDependencies stage(const GroupOptimizer<D, T>& optimizer,
                                  const UpdateOperands<T>& operands,
                                  RuleDestination<D, T>* to) const = 0;
 
- private:
   // Holds all that a graph depends on. A graph whose memory has moved is never matched again. The
   // places of the buffers within that memory may change, since a graph keeps none between steps.
   struct GraphKey {
@@ -88,6 +90,9 @@ class CudaGraphStepper : public WholeBatchStepper<D, T> {
     const void* loss = nullptr;
     UpdateLaunches<D, T> update{};
     std::array<const void*, 7> memory{};
+    // Only a rank of a distributed step sets these.
+    Index first_sample = 0;
+    const void* link_memory = nullptr;
 
     bool operator==(const GraphKey&) const = default;
   };
@@ -186,18 +191,22 @@ class CudaGraphStepper : public WholeBatchStepper<D, T> {
       losses.reserve(losses.self, LossOperands{this->outputs_, batch.targets});
   }
 
-  // Queues the rest of the step. This is the work that a graph captures.
-  void enqueue(const BoundLosses& losses) {
+  // Queues the rest of the step. This is the work that a graph captures. `after_backward` gets the
+  // score and the loss's record of a bad input, before the step is checked.
+  void enqueue(const BoundLosses& losses, ShardContext shard, const auto& after_backward) {
     ModelCore<D, T>& core = model();
     const RawBatch& batch = batch_.batch();
     StepStatus* status = queue_->device_status();
-    this->forward(batch.inputs, Range{0, batch.rows()},
-                  ShardContext{.starts_gradients = true, .caller_saves_buffers = true});
+    shard.starts_gradients = true;
+    shard.caller_saves_buffers = true;
+    this->forward(batch.inputs, Range{0, batch.rows()}, shard);
     try {
-      LossOperands operands{this->outputs_, batch.targets, 0, {}, this->random_from(0)};
+      LossOperands operands{
+          this->outputs_, batch.targets, 0, {}, this->random_from(shard.first_sample)};
       operands.gradients = output_gradients();
       const DeviceError* loss_error = losses.enqueue(losses.self, operands, &status->score);
       core.backward(pass_);
+      after_backward(&status->score, loss_error);
       StepKernels<D>::check(
           CheckOperands<T>{status, queue_->device_rules(), pass_.executor.device_error(),
                            loss_error, core.gradients().data(), core.gradients().size(),
@@ -239,10 +248,11 @@ class CudaGraphStepper : public WholeBatchStepper<D, T> {
   CudaGraphCache<D, GraphKey> graphs_;
 };
 
-template <concepts::Optimizer O, concepts::Device D, concepts::Scalar T>
-class CudaGraphStepperFor final : public CudaGraphStepper<D, T> {
+// Completes a `CudaGraphStepper`, or a class that derives from it, for a type of optimiser.
+template <concepts::Optimizer O, concepts::Device D, concepts::Scalar T, class Base>
+class CudaGraphStepperFor final : public Base {
  public:
-  using CudaGraphStepper<D, T>::CudaGraphStepper;
+  using Base::Base;
 
  private:
   RuleDependencies stage(const GroupOptimizer<D, T>& optimizer, const UpdateOperands<T>& operands,

@@ -1,6 +1,6 @@
 // Runs one training step: the forward pass, the loss, the backward pass and the update.
 //
-// A trainer has one of three steppers. This is the general one, and the base of the other two.
+// A trainer has one of several steppers. This is the general one, and the base of the others.
 // `WholeBatchStepper` is for a loss that may have to see a whole batch at once, and
 // `CudaGraphStepper` replays a step as a CUDA graph.
 #pragma once
