@@ -1,0 +1,1 @@
+"""Compiles an imported model, and compares it with ONNX Runtime."""

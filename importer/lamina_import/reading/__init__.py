@@ -1,0 +1,1 @@
+"""Reads an ONNX file, and translates its nodes into a graph."""
