@@ -186,3 +186,12 @@ install_pytorch() {
     micromamba create --yes --quiet --prefix "$1" --channel conda-forge \
       python=3.12 pytorch-cpu safetensors numpy timm scikit-learn tensorboard pillow
 }
+
+# usage: install_importer VENV
+# Installs the ONNX importer and pytest as a user would, in a virtual environment.
+install_importer() {
+  want "Python's venv" python3-venv python3 -c 'import ensurepip'
+  install_missing
+  [[ -x $1/bin/pip ]] || python3 -m venv "$1"
+  "$1/bin/pip" install --quiet --disable-pip-version-check "$root/importer[test]"
+}

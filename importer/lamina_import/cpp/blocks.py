@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from ..ir.dims import Dim
 from ..ir.graph import in_order
 from ..ir.value import Kind, ModulePath
-from .call import Call, Setting, listed
+from .call import Call, Setting, listed, placeholders
 from .structs import Body, Struct, StructNames
 
 MOST_PARAMETERS = 6
@@ -62,10 +62,9 @@ def extract_blocks(network: Network, classes: dict[ModulePath, str]) -> list[Str
             alike[body.structure()].append(body)
         for bodies in (kind for group in alike.values() for kind in _kinds(group)):
             if not _would_form_cycle(network, bodies):
-                structs.append(Struct(names.name_for([body.module for body in bodies]), bodies))
-                network.substitute(
-                    {old: new for b in bodies for old, new in _calls_of(structs[-1], b)}
-                )
+                struct = Struct(names.name_for([body.module for body in bodies]), bodies)
+                network.substitute(dict(pair for b in bodies for pair in _calls_of(struct, b)))
+                structs.append(struct)
         _use_repeat(network)
     return structs
 
@@ -81,8 +80,7 @@ def _bodies(network: Network, modules: Iterable[ModulePath]) -> Iterable[Body]:
     for module in modules:
         inside = _without_shared(members[module], users)
         layers = [call for call in inside if call.is_layer]
-        is_container = all(call.is_block for call in inside)
-        if len(layers) < 2 or is_container or module in layer_paths:
+        if len(layers) < 2 or module in layer_paths:
             continue
         contained = set(inside)
         results = [call for call in inside if not contained.issuperset(users[call])]
@@ -100,14 +98,13 @@ def _without_shared(calls: list[Call], users: dict[Call, list[Call | None]]) -> 
     for call in calls:
         if call.is_layer or computed.intersection(call.inputs):
             computed.add(call)
-    shared = [
-        call
-        for call in calls
-        if call not in computed
-        # The layers of a DenseNet differ only in how many values they first join.
-        and (not members.issuperset(users[call]) or (call.varies and call.text.startswith("cat")
-             and not members.intersection(call.inputs)))
-    ]  # fmt: skip
+
+    def is_shared(call: Call) -> bool:
+        # The layers of a DenseNet differ only in how many earlier values they first join.
+        joins_others = call.text.startswith("cat<") and members.isdisjoint(call.inputs)
+        return call not in computed and (joins_others or not members.issuperset(users[call]))
+
+    shared = filter(is_shared, calls)
     outside = set(in_order(shared, stop=lambda call: call not in members))
     return [call for call in calls if call not in outside]
 
@@ -116,7 +113,9 @@ def _kinds(bodies: list[Body]) -> list[list[Body]]:
     """Returns the groups of these bodies, which have one structure, that deserve a struct."""
     parents = Counter(body.module[:-1] for body in bodies)
     is_series = max(parents.values()) > 1 or any(b.module[-1][-1].isdigit() for b in bodies)
-    if len(bodies) < 2 or not is_series:
+    # Two stages of a ResNet may have the same depth by chance.
+    is_container = all(call.is_block for call in bodies[0].calls)
+    if len(bodies) < 2 + is_container or not is_series:
         return []
     if len(Struct("", bodies).parameters) <= MOST_PARAMETERS:
         return [bodies]
@@ -144,7 +143,7 @@ def _calls_of(struct: Struct, body: Body) -> Iterable[tuple[Call, Call]]:
     """Yields each result of a body, with the call that takes its place."""
     settings = struct.arguments(body)
     type_ = f"{struct.name}<{listed('#' * len(settings))}>" if settings else struct.name
-    operands = listed(f"${position}" for position in range(len(body.arguments)))
+    operands = placeholders(len(body.arguments))
     first = body.results[0]
     call = Call(f"layer<@, {type_}>({operands})", body.given(), first.shape, first.kind, settings)
     call.path, call.module, call.block = body.module, body.module[:-1], type_

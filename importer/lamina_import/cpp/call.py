@@ -10,7 +10,7 @@ import numpy as np
 
 from ..ir import dims
 from ..ir.dims import Shape
-from ..ir.value import Kind, Layer, ModulePath, Source, Stored
+from ..ir.value import Kind, Layer, ModulePath, Source, Stored, Value
 
 ELEMENT_TYPES = {
     Kind.BOOL: "bool",
@@ -86,6 +86,21 @@ class Call:
     def type(self) -> tuple[Kind, tuple[int, ...]]:
         """Returns what the C++ type of the result consists of."""
         return self.kind, tuple(n if dims.is_static(n) else -1 for n in self.shape)
+
+
+def call_for(
+    value: Value,
+    text: str,
+    inputs: list[Call],
+    settings: tuple[Setting, ...] = (),
+    precedence: Precedence = Precedence.FUNCTION,
+) -> Call:
+    """Returns a call that has the shape and the element type of a value."""
+    return Call(text, inputs, value.shape, value.kind, settings, precedence)
+
+
+def placeholders(count: int) -> str:
+    return listed(f"${position}" for position in range(count))
 
 
 def listed(items: Iterable[object]) -> str:

@@ -88,19 +88,14 @@ class Extents:
 
     def made(self, shape: Shape) -> Call:
         """Returns a value of this shape, of which at least one extent is dynamic."""
-        total = None
-        for axis, extent in enumerate(shape):
-            if not dims.is_static(extent):
-                line = with_ones(
-                    self.range(extent), dims.with_extent((1,) * len(shape), axis, extent)
-                )
-                both = dims.broadcast(total.shape, line.shape) if total else line.shape
-                total = (
-                    Call("$0 + $1", [total, line], both, Kind.INT64, precedence=Precedence.SUM)
-                    if total
-                    else line
-                )
-        assert total is not None
+        total, *lines = (
+            with_ones(self.range(extent), dims.with_extent((1,) * len(shape), axis, extent))
+            for axis, extent in enumerate(shape)
+            if not dims.is_static(extent)
+        )
+        for line in lines:
+            both = dims.broadcast(total.shape, line.shape)
+            total = Call("$0 + $1", [total, line], both, Kind.INT64, precedence=Precedence.SUM)
         return stretched(total, shape)
 
     def range(self, count: Dim) -> Call:

@@ -13,7 +13,7 @@ from .variables import NAMELESS, name_of, name_of_argument, roles_of
 # An operand gets a variable if its expression would be longer than this. The second limit is for a
 # function of one operand, such as an activation, which is better left with its layer.
 LONGEST = 80
-LONGEST_UNARY = 104
+LONGEST_UNARY = 130
 # An operand's name is taken to be this long, and one that is this short never gets a variable.
 NAME_LENGTH = 6
 SHORT = 24
@@ -41,7 +41,8 @@ class Forward:
             without_defaults(re.sub("#", lambda _: next(spellings), c.text)) for c in body.calls
         ]
         functions = re.findall(r"(?<![.\w])[a-z_]\w*", " ".join(texts))
-        self.reserved = {*KEYWORDS, *MACROS, *CONSTANTS, *functions, *struct.parameters, "forward"}
+        self.reserved = {*KEYWORDS, *MACROS, *CONSTANTS, *functions, *struct.parameters}
+        self.reserved |= {"forward", "dynamic", "to_end", "std", "lamina"}
         self.texts = [""] * self.first + [
             text.replace("@", string_literal(".".join(body.local_path(call))))
             for text, call in zip(texts, body.calls, strict=True)

@@ -68,7 +68,7 @@ def _is_free(
     """A name can be used again for the same weights, which Lamina then shares."""
     own = _tensors(path, call)
     if path not in owners:
-        return not own.keys() & tensors.keys()
+        return all(name not in tensors and name != "__metadata__" for name in own)
     owner = owners[path]
     if (owner.text, owner.settings) != (call.text, call.settings) or not _is_named(call):
         return False

@@ -11,7 +11,7 @@ from .extents import Extents, stretched, with_ones, with_rank
 def reshaped(x: Call, shape: Shape, extents: Extents) -> Call:
     if dims.without_ones(x.shape) == dims.without_ones(shape):
         return with_ones(x, shape)
-    x = x.core if x.core and len(shape) < x.rank else x
+    x = x.core if x.core and shape.count(1) < x.shape.count(1) else x
     groups = list(_groups(x.shape, shape))
     is_simple = len(groups) == 1 and min(len(groups[0][1]), len(groups[0][2])) == 1
     is_inferable = sum(not dims.is_static(extent) for extent in shape) <= 1

@@ -15,7 +15,7 @@ TYPE_NAMES = re.compile(
     r"Network|Inputs?|Output|Named|Of|Shape|Index|Extent|Constant|Repeat|Linear|Embedding|LSTM|GRU"
     r"|(Conv|ConvTranspose|MaxPool|AvgPool|BatchNorm)\dd|(Layer|RMS|Group)Norm|Dropout|Stride"
     r"|(Output|Exclude)?Padding|Dilation|Groups|No(Bias|Affine)|Eps|Dim|Momentum|CeilMode|NumLayers"
-    r"|Bidirectional|PadMode|RoundingMode|Interpolation|ScaleFactor|Status|None|Bool|True|False"
+    r"|Bidirectional|PaddingIdx|PadMode|RoundingMode|Interpolation|ScaleFactor|Status|None|Bool|True|False"
     r"|[A-Z0-9]{1,2}|[A-Z0-9]{4,}|EOF|NAN"
 )
 
@@ -90,7 +90,7 @@ class Struct:
                 for name, base in found.items()
             )
             if (form := next(filter(None, forms), None)) is None:
-                form = unused("width" if roles[place] in EXTENTS else roles[place], found, "")
+                form = unused("width" if roles[place] == "groups" else roles[place], found, "")
                 found[form] = place
             self.spellings[place] = form
         self.parameters = dict(

@@ -23,6 +23,7 @@ ELEMENTWISE = {
     *("minimum", "clamp", "abs", "sign", "floor", "ceil", "round", "square", "relu"),
     *("and", "or", "not", "where", "cast"),
 }
+OPPOSITES = {"eq": "ne", "lt": "ge", "gt": "le"}
 # An operand that is this number leaves the other one as it is.
 NEUTRAL = {"add": 0, "mul": 1, "and": True, "or": False}
 NEUTRAL_ON_THE_RIGHT = {"sub": 0, "div": 1, "pow": 1, "trunc_div": 1}
@@ -57,8 +58,10 @@ def _shortcut(op: str, inputs: tuple[Value, ...]) -> Value | None:
         return apply("square", inputs[0])
     if op == "not" and inputs[0].op == "not":
         return inputs[0].inputs[0]
-    if op == "not" and inputs[0].op == "eq":
-        return apply("ne", *inputs[0].inputs)
+    if op == "not" and (opposite := OPPOSITES.get(inputs[0].op)):
+        # A NaN is neither less than a number nor at least as large.
+        is_ordered = inputs[0].inputs[0].kind is not Kind.REAL
+        return apply(opposite, *inputs[0].inputs) if is_ordered or opposite == "ne" else None
     return None
 
 

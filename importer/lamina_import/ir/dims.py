@@ -108,7 +108,10 @@ def sign(extent: Dim) -> int | None:
         return -1 if extent < 0 else 1
     draw = random.Random(0)
     symbols = sorted(extent.free_symbols, key=str)
-    samples = [extent.subs({s: draw.randrange(256, 512) for s in symbols}) for _ in range(16)]
+    samples = [
+        extent.xreplace({s: sympy.Integer(draw.randrange(256, 512)) for s in symbols})
+        for _ in range(16)
+    ]
     signs = {-1 if sample < 0 else 1 for sample in samples}
     return signs.pop() if len(signs) == 1 else None
 

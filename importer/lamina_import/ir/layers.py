@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+import numpy as np
+
 from ..errors import Unsupported
 from . import dims, views
 from .arithmetic import cast
@@ -47,7 +49,10 @@ def linear(x: Value, weight: Stored) -> Value:
 
 def embedding(ids: Value, table: Stored) -> Value:
     rows, width = table.data.shape
-    layer = Layer("Embedding", {"rows": rows, "width": width}, {}, {"weight": table})
+    # ONNX does not record `padding_idx`, but only such a row is likely to be all zeros.
+    (zeros,) = np.nonzero(~table.data.any(axis=1))
+    options = {"PaddingIdx": int(zeros[0])} if len(zeros) == 1 and width > 1 else {}
+    layer = Layer("Embedding", {"rows": rows, "width": width}, options, {"weight": table})
     batch = cast(views.with_rank(ids, 1), Kind.INT64)
     return views.reshape(apply_layer(layer, [batch], (*batch.shape, width)), (*ids.shape, width))
 

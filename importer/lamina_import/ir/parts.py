@@ -150,6 +150,8 @@ def gather(x: Value, axis: int, index: Value) -> Value:
     for other, extent in enumerate(index.shape):
         if other != axis and dims.is_static(extent, x.shape[other]) and extent > x.shape[other]:
             raise Unsupported("its indices have a larger shape than its data")
+    if (value := uniform_value(x)) is not None:
+        return filled(value, x.kind, index.shape)
     inputs = (x, from_front(index, x.shape[axis]))
     return Value("gather", inputs, index.shape, x.kind, {"axes": (axis,)})
 

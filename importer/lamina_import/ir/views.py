@@ -162,10 +162,15 @@ def _rebuild(root: Value, factors: list[Factor], shape: Shape) -> Value | None:
     if (order := _order(_cut(seen, root.shape))) is not None:
         return _reshaped(_permuted(root, order), shape)
 
-    if len(factors) >= MAX_RANK:
+    # If the result keeps the first axis, which is likely to be the batch, so do the steps between.
+    extents = [factor.extent for factor in original]
+    order = [original.index(factor) for factor in factors]
+    rest = dims.exact_quotient(extents[0], shape[0]) if root.shape[0] == shape[0] else None
+    if rest is not None and (shape[0] == 1 or (order[0] == 0 and rest != 1)):
+        extents, order = [shape[0], rest, *extents[1:]], [0, *(axis + 1 for axis in order)]
+    if len(extents) >= MAX_RANK:
         return None
-    before = _reshaped(root, tuple(factor.extent for factor in original))
-    return _reshaped(_permuted(before, [original.index(factor) for factor in factors]), shape)
+    return _reshaped(_permuted(_reshaped(root, tuple(extents)), order), shape)
 
 
 def _order(axes: list[list[Factor]] | None) -> list[int] | None:

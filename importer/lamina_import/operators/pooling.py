@@ -24,8 +24,10 @@ def global_pool(node: Node) -> Value:
 def max_pool(node: Node) -> list[Value]:
     x, windows = node.value(), windows_of(node, node.attribute("kernel_shape"))
     lowest = -math.inf if x.kind is Kind.REAL else np.iinfo(x.kind.value).min
+    if not node.has_output(1) and (y := _as_layer(node, "MaxPool", x, windows)):
+        return [y]
     whole = [_with_last_window(node, window) for window in windows]
-    y = _as_layer(node, "MaxPool", x, windows) or _pooled("amax", padded(x, whole, lowest), whole)
+    y = _pooled("amax", padded(x, whole, lowest), whole)
     return [y, _positions_of_maxima(node, x, whole, lowest)] if node.has_output(1) else [y]
 
 
@@ -38,6 +40,13 @@ def average_pool(node: Node) -> Value:
         return y
 
     whole = [_with_last_window(node, window) for window in windows]
+    if counts_padding and any(
+        a != b and a.dilation > 1 for a, b in zip(whole, windows, strict=True)
+    ):
+        raise Unsupported(
+            "with dilations, `ceil_mode` and `count_include_pad`, the standard's own case and ONNX "
+            "Runtime disagree on the last window"
+        )
     sums = _pooled("sum", padded(x, whole), whole)
     if whole == windows and (counts_padding or all(w.before == w.after == 0 for w in windows)):
         return apply("div", sums, math.prod(per_axis(windows, "kernel")))
@@ -53,12 +62,9 @@ def _with_last_window(node: Node, window: Window) -> Window:
     """Returns the window with the further padding at the end that `ceil_mode` implies."""
     if not node.attribute("ceil_mode") or node.attribute("auto_pad", "NOTSET") != "NOTSET":
         return window
-    start = dims.tidy(window.extent + window.before)
-    count = dims.ceil_divide(dims.tidy(start + window.after - window.span), window.stride) + 1
-    if dims.sign(dims.tidy(window.span - window.after - window.stride)) != 1:
-        count = dims.minimum(count, dims.ceil_divide(start, window.stride))  # None starts outside.
-    needed = dims.tidy((count - 1) * window.stride + window.span - start)
-    return replace(window, after=dims.maximum(needed, window.after))
+    # The last window may reach beyond the padding, but it must start before the input's end.
+    longer = replace(window, after=min(window.after + window.stride, window.span) - 1)
+    return window if longer.count() == window.count() else longer
 
 
 def _as_layer(
@@ -67,15 +73,15 @@ def _as_layer(
     fits = all(w.is_even and w.dilation == 1 and 2 * w.before <= w.kernel for w in windows)
     if not fits or len(windows) > 2 or x.kind is not Kind.REAL or not dims.is_static(x.shape[1]):
         return None
-    whole = [_with_last_window(node, window) for window in windows]
+    counts = [_with_last_window(node, window).count() for window in windows]
     options = {
         "Stride": per_axis(windows, "stride"),
         "Padding": per_axis(windows, "before"),
-        "CeilMode": whole != windows,
+        "CeilMode": counts != [window.count() for window in windows],
         **more,
     }
     layer = Layer(f"{type_}{len(windows)}d", {"kernel": per_axis(windows, "kernel")}, options)
-    return layers.apply_layer(layer, [x], (*x.shape[:2], *(window.count() for window in whole)))
+    return layers.apply_layer(layer, [x], (*x.shape[:2], *counts))
 
 
 def _pooled(op: str, x: Value, windows: list[Window]) -> Value:

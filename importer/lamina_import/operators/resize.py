@@ -91,8 +91,8 @@ def _mode(node: Node, rank: int, sides: dims.Shape, repeats: bool) -> str | None
             return "nearest"
         if coordinates == "half_pixel" and rounding.startswith("round") and repeats:
             return "nearest"
-        is_exact = (coordinates, rounding) == ("half_pixel", "round_prefer_ceil")
-        return "nearest_exact" if is_exact else None
+        exact = (("half_pixel", "round_prefer_ceil"), ("tf_half_pixel_for_nn", "floor"))
+        return "nearest_exact" if (coordinates, rounding) in exact else None
     if coordinates not in ("half_pixel", "align_corners"):
         return None
     if mode == "cubic":

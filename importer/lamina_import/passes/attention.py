@@ -48,17 +48,28 @@ def recover(value: Value, _: Counter[Value]) -> Value | None:
     if (ungrouped := _ungrouped(k)) and (other := _ungrouped(v)):
         k, v = (ungrouped, other) if ungrouped.shape[1] == other.shape[1] else (k, v)
     is_usual = math.isclose(scale, q.shape[3] ** -0.5, rel_tol=1e-6)
-    attributes = {"scale": None if is_usual else scale, "is_causal": is_causal}
+    attributes = {"is_causal": is_causal, "scale": None if is_usual else scale}
     result = Value("attention", (q, k, v, *masks), (*q.shape[:3], v.shape[3]), q.kind, attributes)
     return views.reshape(result, value.shape)
 
 
 def _without_guard(weights: Value) -> Value:
-    """PyTorch replaces the NaNs of a query that sees no key by zeros, as Lamina's kernel does."""
-    if weights.op == "where":
-        condition, zero, unguarded = weights.inputs
-        if condition.op == "isnan" and condition.inputs[0] is unguarded and number_in(zero) == 0:
-            return unguarded
+    """Exporters give zeros to a query that sees no key, as Lamina's kernel does."""
+    if weights.op != "where" or number_in(weights.inputs[1]) != 0:
+        return weights
+    condition, _, unguarded = weights.inputs
+    if condition.op == "isnan":
+        return unguarded if condition.inputs[0] is unguarded else weights
+    # The definition of the operator Attention looks at the largest entry of each row of the mask.
+    if condition.op == "eq" and number_in(condition.inputs[1]) == -math.inf:
+        largest = condition.inputs[0]
+        if (
+            largest.op == "amax"
+            and largest.axes == (largest.rank - 1,)
+            and unguarded.op == "softmax"
+        ):
+            terms = [term for term, _ in either_order(unguarded.inputs[0], "add")]
+            return unguarded if largest.inputs[0] in terms else weights
     return weights
 
 

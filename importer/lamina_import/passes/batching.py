@@ -41,17 +41,17 @@ def _vectorised(graph: Graph, samples: int | None) -> Graph:
             raise MixesSamples
         return None
 
-    inputs = [
-        Port(p.name, vectoriser.declare(p.value, axis_of(p) == 0), axis_of(p)) for p in graph.inputs
-    ]
+    inputs = []
+    for port in graph.inputs:
+        axis = axis_of(port)
+        inputs.append(Port(port.name, vectoriser.declare(port.value, is_merged=axis == 0), axis))
     for value in graph.values():
         vectoriser.add(value)
     outputs = []
     for port in graph.outputs:
-        form = vectoriser.merged if axis_of(port) == 0 else vectoriser.split
-        outputs.append(
-            Port(port.name, attribute_to(port.value.source, form(port.value)), axis_of(port))
-        )
+        axis = axis_of(port)
+        value = vectoriser.merged(port.value) if axis == 0 else vectoriser.split(port.value)
+        outputs.append(Port(port.name, attribute_to(port.value.source, value), axis))
     return replace(graph, inputs=inputs, outputs=outputs, batch=batch, samples_in_file=samples)
 
 
@@ -63,10 +63,9 @@ def _with_dynamic_batch(graph: Graph, batch: Dim) -> Graph | None:
     if not all(_is_per_sample(value, batch) for value in graph.values()):
         return None
     for x in (port.value for port in graph.inputs):
+        # Each input may have its own name for the batch.
         if not _batch_axes(x, batch) and not dims.is_static(*x.shape[:1]):
-            raise dims.Equation(
-                x.shape[0], batch
-            )  # Each input may have its own name for the batch.
+            raise dims.Equation(x.shape[0], batch)
     for port in graph.inputs + graph.outputs:
         axes = _batch_axes(port.value, batch)
         if [port.value.shape[axis] for axis in axes] != [batch]:

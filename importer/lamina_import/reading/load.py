@@ -17,6 +17,9 @@ from .origins import Origins
 
 # The operators are translated as they are defined from this opset on.
 OPSET = 18
+OLDEST_OPSET = 11
+# The standard defines these in terms of other operators, and onnx writes them out.
+DEFINED = ("Attention", "RotaryEmbedding", "Celu", "Softsign", "Swish", "ThresholdedRelu", "Shrink")
 # Initializers with more elements than this are kept out of the model that onnx's C++ code copies.
 LARGE = 256
 ONNX_ERRORS = (
@@ -37,8 +40,8 @@ class ModelFile:
     opset: int
     tensors: dict[str, Array]
     origins: Origins
-    # This says why the model is still in an older opset than the operators are written for.
-    conversion_error: str | None = None
+    # This says why no node can be translated, such as that the opset could not be converted.
+    obstacle: str | None = None
 
 
 def read_model(path: Path) -> onnx.ModelProto:
@@ -64,11 +67,18 @@ def read_model(path: Path) -> onnx.ModelProto:
 def prepare(model: onnx.ModelProto) -> ModelFile:
     """Checks a model, inlines its functions and converts its opset. The model is used up."""
     try:
+        _check_names(model.graph)
         origins = Origins(model)
-        tensors = _take_large_initializers(model.graph)
+        tensors = _take_initializers(model.graph)
         _check(model)
         if model.functions:
             model = onnx.inliner.inline_local_functions(model, convert_version=True)
+        if any(node.op_type in DEFINED for node in model.graph.node):
+            model = onnx.inliner.inline_selected_functions(
+                onnx.shape_inference.infer_shapes(model),
+                [("", operator) for operator in DEFINED],
+                inline_schema_functions=True,
+            )
     except ONNX_ERRORS as error:
         raise ImportFailure(f"the model is not valid ONNX: {_summary(error)}") from None
 
@@ -76,12 +86,16 @@ def prepare(model: onnx.ModelProto) -> ModelFile:
     opset, problem = next(standard, OPSET), None
     if opset > onnx.defs.onnx_opset_version():
         raise ImportFailure(f"the model's opset {opset} is newer than the package onnx. Upgrade it")
-    if opset < OPSET:
+    if opset < OLDEST_OPSET:
+        problem = f"its opset is {opset}. Convert it to {OLDEST_OPSET} or later, or export it again"
+    elif model.graph.sparse_initializer:
+        problem = "it has sparse initializers"
+    elif opset < OPSET:
         try:
             model, opset = onnx.version_converter.convert_version(model, OPSET), OPSET
         except ONNX_ERRORS as error:
             problem = f"onnx cannot convert the model from opset {opset}: {_summary(error)}"
-    tensors |= {tensor.name: to_array(tensor) for tensor in model.graph.initializer}
+    tensors |= {t.name: to_array(t) for t in model.graph.initializer if t.name not in tensors}
     return ModelFile(model.graph, opset, tensors, origins, problem)
 
 
@@ -94,13 +108,12 @@ def widened(data: Array) -> Array:
     return data.astype(np.float32) if data.dtype.name in ("float16", "bfloat16") else data
 
 
-def _take_large_initializers(graph: onnx.GraphProto) -> dict[str, Array]:
-    """Turns large initializers into inputs, since protobuf cannot copy more than 2 GB."""
+def _take_initializers(graph: onnx.GraphProto) -> dict[str, Array]:
+    """Returns them all. The large ones become inputs, since protobuf cannot copy over 2 GB."""
     declared = {entry.name for entry in graph.input}
-    tensors = {}
+    tensors = {tensor.name: to_array(tensor) for tensor in graph.initializer}
     for position, tensor in reversed(list(enumerate(graph.initializer))):
         if math.prod(tensor.dims) > LARGE:
-            tensors[tensor.name] = to_array(tensor)
             if tensor.name not in declared:
                 info = onnx.helper.make_tensor_value_info(
                     tensor.name, tensor.data_type, tensor.dims
@@ -108,6 +121,16 @@ def _take_large_initializers(graph: onnx.GraphProto) -> dict[str, Array]:
                 graph.input.append(info)
             del graph.initializer[position]
     return tensors
+
+
+def _check_names(graph: onnx.GraphProto) -> None:
+    """Protobuf gives bytes for a string that is not UTF-8."""
+    ports = [*graph.input, *graph.output]
+    names = [entry.name for entry in [*ports, *graph.initializer, *graph.node]]
+    names += [dim.dim_param for port in ports for dim in port.type.tensor_type.shape.dim]
+    names += [name for n in graph.node for name in (n.op_type, n.domain, *n.input, *n.output)]
+    if not all(isinstance(name, str) for name in names):
+        raise ValueError("a name is not UTF-8")
 
 
 def _check(model: onnx.ModelProto) -> None:

@@ -10,10 +10,9 @@ import onnx
 
 from .. import operators  # noqa: F401 (Importing them registers their translations.)
 from ..errors import Unsupported
-from ..ir import dims
 from ..ir.graph import Graph, Port, attribute_to
 from ..ir.value import Source, Stored, Value
-from .inputs import declare_inputs
+from .inputs import Equalities, declare_inputs
 from .load import ModelFile, to_array
 from .node import TRANSLATIONS, Node
 from .operands import Known, Operand, Sizes, as_value
@@ -38,12 +37,12 @@ class Translator:
         self.tensors: dict[str, Operand] = {}
         self.renamed: dict[tuple[str, str], Known] = {}
 
-    def run(self, solved: list[tuple[dims.Dim, dims.Dim]]) -> Graph:
+    def run(self, equalities: Equalities) -> Graph:
         """Raises an ImportFailure that lists every node that cannot be translated."""
         file = self.file
-        inputs = declare_inputs(file, solved, self.problems)
-        if file.conversion_error:
-            self.problems.add_general(file.conversion_error)
+        inputs = declare_inputs(file, equalities, self.problems)
+        if file.obstacle:
+            self.problems.add_general(file.obstacle)
         else:
             self.tensors |= {port.name: port.value for port in inputs}
             for name, data in file.tensors.items():
@@ -61,10 +60,9 @@ class Translator:
                 if not self.problems:
                     self.problems.add(source, "no node computes it")
         self.problems.report()
-        ports = [*file.graph.input, *file.graph.output]
-        types = {port.type.tensor_type.elem_type for port in ports}
-        is_double = onnx.TensorProto.DOUBLE in types
-        has_half = bool(types & {onnx.TensorProto.FLOAT16, onnx.TensorProto.BFLOAT16})
+        types = _element_types(file)
+        is_double = onnx.TensorProto.DOUBLE in types[: len(inputs) + len(outputs)]
+        has_half = onnx.TensorProto.FLOAT16 in types or onnx.TensorProto.BFLOAT16 in types
         return Graph(inputs, outputs, is_double, has_half, file.origins.classes)
 
     def translate_all(self, nodes: Sequence[onnx.NodeProto], outputs: Iterable[str]) -> None:
@@ -129,6 +127,13 @@ class Translator:
             self.tensors[tensor.name] = Known(Stored(to_array(tensor)))
         self.translate_all(branch.node, [output.name for output in branch.output])
         return [self.tensors.get(output.name) for output in branch.output]
+
+
+def _element_types(file: ModelFile) -> list[int]:
+    """Returns the types of the inputs and the outputs, and then those that any node casts to."""
+    ports = [x for x in [*file.graph.input, *file.graph.output] if x.name not in file.tensors]
+    casts = [a.i for node in file.graph.node for a in node.attribute if a.name == "to"]
+    return [port.type.tensor_type.elem_type for port in ports] + casts
 
 
 def _needed(nodes: Sequence[onnx.NodeProto], outputs: Iterable[str]) -> list[onnx.NodeProto]:

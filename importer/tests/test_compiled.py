@@ -1,0 +1,24 @@
+"""Compiles the small models and a sample of the slow checks as one program, and runs it."""
+
+import contextlib
+
+import node_cases
+from graphs import GRAPHS, make_model
+from lamina_import.errors import ImportFailure
+from random_graphs import random_jobs
+from running import job_against_runtime, run_jobs
+
+
+def test_models_give_the_right_values(tmp_path):
+    jobs = [job_against_runtime(make_model(text), f"model_{name}") for name, text in GRAPHS.items()]
+    jobs += random_jobs(range(8))
+    # The last case of each operator is usually its least plain one.
+    cases = {}
+    for case in node_cases.standard_cases(node_cases.OPERATORS):
+        if "zero" not in case.name and "empty" not in case.name:
+            cases[case.model.graph.node[0].op_type] = case
+    for name, case in cases.items():
+        with contextlib.suppress(ImportFailure):
+            jobs.append(node_cases.job_for(case, f"case_{name}"))
+    assert len(jobs) >= len(GRAPHS) + 8 + 60
+    assert run_jobs(jobs, tmp_path) == {}
