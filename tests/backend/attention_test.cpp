@@ -23,8 +23,6 @@ struct Problem {
   // key.
   Index mask_axes = 15;
   double scale = 0.25;
-  // If this is set, the forward pass may save statistics for the backward pass.
-  bool saving = false;
 
   Index heads() const { return key_heads * group; }
   Index along(int axis, Index extent) const { return (mask_axes >> axis & 1) == 1 ? extent : 1; }
@@ -59,7 +57,7 @@ class Trial {
   void check(Precision precision = Precision::full) {
     using Kernel = Attention<Tested, T>;
     CAPTURE(p_.batch, p_.queries, p_.keys, p_.key_heads, p_.group, p_.depth, p_.value_depth);
-    CAPTURE(p_.causal, p_.queries_last, p_.dropping, p_.mask, p_.mask_axes, p_.scale, p_.saving);
+    CAPTURE(p_.causal, p_.queries_last, p_.dropping, p_.mask, p_.mask_axes, p_.scale);
     std::vector<Buffer<T>> on_one_thread;
     for (const int threads : thread_counts) {
       CAPTURE(threads);
@@ -68,8 +66,8 @@ class Trial {
       Buffer<T> dkv(kv_.size());
       Buffer<T> dbias(bias_.size());
       AttentionOperands<T> op = operands();
-      Buffer<T> statistics(2 * p_.batch * p_.heads() * p_.queries);
-      if (p_.saving) op.statistics = statistics.data();
+      Buffer<T> statistics(attention_statistics * p_.batch * p_.heads() * p_.queries);
+      op.statistics = statistics.data();
       op.y = y.data();
       op.q.gradient = dq.data();
       op.k.gradient = dkv.data();
@@ -79,6 +77,15 @@ class Trial {
       Scratch backward{threads, Kernel::workspace(queue_with(threads), op, true)};
       std::array queues{forward.queue(), backward.queue()};
       for (Queue<Tested>& queue : queues) queue.precision = precision;
+      // A forward pass that saves nothing may be a different kernel.
+      Buffer<T> predicted(dy_.size());
+      AttentionOperands<T> predicting = op;
+      predicting.y = predicted.data();
+      predicting.statistics = nullptr;
+      if (!support::on_cpu && p_.queries < 8) {
+        Kernel::forward(queues[0], predicting);
+        require_matches("the prediction", predicted, allowing(precision, y_));
+      }
       Kernel::forward(queues[0], op);
       Kernel::backward(queues[1], op);
       require_matches("y", y, allowing(precision, y_));
@@ -218,7 +225,7 @@ Problem with_random_options(Dice& dice, Problem problem) {
   problem.mask = static_cast<MaskKind>(dice.below(4));
   problem.mask_axes = problem.mask == MaskKind::padding ? 9 : dice.below(16);
   problem.scale = dice.pick(std::array{0.25, 0.25, 0.25, -0.125, 0.0});
-  problem.saving = dice.flip();
+
   return problem;
 }
 

@@ -53,6 +53,9 @@ struct AttentionMask {
   }
 };
 
+// The forward pass may save this many numbers about each softmax.
+inline constexpr Index attention_statistics = 2;
+
 // The sizes and arrays of an attention. For each head of each sample, where m is the scaled dropout
 // mask and * multiplies elementwise:
 //   forward    p = softmax(scale q k^T + bias)    y = (p * m) v
@@ -88,8 +91,8 @@ struct AttentionOperands {
   // `y` and `dy` are contiguous, with the layout [sample][query][head][value_depth].
   T* y = nullptr;
   const T* dy = nullptr;
-  // A GPU's forward pass saves two numbers here for each (sample, head, query), unless this is
-  // null. Given those and y, its backward pass does not have to repeat the forward pass.
+  // If a backward pass follows, this has room for `attention_statistics` numbers for each (sample,
+  // head, query). A GPU's backward pass reads those and y, and the CPU's reads neither.
   T* statistics = nullptr;
 
   LAMINA_HOST_DEVICE Index group() const { return heads / key_heads; }

@@ -4,6 +4,7 @@
 #pragma once
 
 #include <array>
+#include <concepts>
 #include <cstddef>
 #include <cstdint>
 #include <span>
@@ -51,6 +52,7 @@ constexpr LayerInfo describe_attention() {
   using Node =
       DynamicNode<D, T, BoundScaledAttention<Mask...>, ThreeAxes, ThreeAxes, ThreeAxes, Mask...>;
   LayerInfo info = Node::describe("scaled_dot_product_attention");
+  info.traits.keeps_output = !std::same_as<D, Cpu>;
   info.workspace = Node::workspace;
   info.dropout_mask = &attention_dropout_info<D, T>;
   return info;
@@ -71,6 +73,7 @@ LAMINA_LAZY Term append_attention(Tracer& tracer, const LayerInfo& layer,
   extents[3] = v.extent(3);
   OpNode& node = tracer.append_kernel(layer, {sources.data(), mask.exists() ? 4U : 3U}, extents);
   node.counts.flops = product(q.extents(), 1, 3) * k.extent(1) * (k.extent(3) + v.extent(3)) * 2;
+  node.counts.saved_scalars = product(q.extents(), 1, 3) * attention_statistics;
   node.dropout = dropout > 0 ? dropout : -1;
   node.attention = AttentionCall{
       .scale = scale, .causal = causal, .shares_mask = mask.exists() && mask.extent(0) == 1};

@@ -53,8 +53,7 @@ template <concepts::Scalar T>
 struct Attention<Cuda, T> {
   using Operands = AttentionOperands<T>;
 
-  static std::size_t workspace(Queue<Cuda> queue, Operands op, bool training) {
-    if (training) take_forward_results(queue, op);
+  static std::size_t workspace(Queue<Cuda> queue, const Operands& /*op*/, bool /*training*/) {
     return queue.workspace.used();
   }
 
@@ -71,11 +70,7 @@ struct Attention<Cuda, T> {
     cuda::for_each_block(kernel.blocks(), kernel.shared_bytes, kernel);
   }
 
-  static void backward(Queue<Cuda> queue, Operands op) {
-    if (op.statistics == nullptr) {
-      take_forward_results(queue, op);
-      forward(queue, op);
-    }
+  static void backward(Queue<Cuda> queue, const Operands& op) {
     const cuda::AttentionJob<T> job{op, queue.precision};
     cuda::launch_tiled<cuda::AttentionBackward>(job);
     if (op.mask.dbias != nullptr) cuda::launch_tiled<cuda::AttentionMaskBackward, 32>(job);
@@ -83,12 +78,6 @@ struct Attention<Cuda, T> {
 
  private:
   static constexpr Index most_decoded_queries = 4;
-
-  static void take_forward_results(Queue<Cuda>& queue, Operands& op) {
-    const Index rows = op.batch * op.queries * op.heads;
-    op.y = queue.workspace.template take<T>(rows * op.value_depth);
-    op.statistics = queue.workspace.template take<T>(2 * rows);
-  }
 };
 
 }  // namespace lamina::inline LAMINA_ISA::detail

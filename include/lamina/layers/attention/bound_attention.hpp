@@ -50,7 +50,7 @@ struct BoundAttention {
   // statistics of the softmax.
   template <class Size>
   static constexpr Size saved_for(Size queries, Size keys) {
-    return (queries + keys) * (2 * width) + queries * (2 * Heads);
+    return (queries + keys) * (2 * width) + queries * (attention_statistics * Heads);
   }
   template <class Size>
   static constexpr Size flops_for(Size queries, Size keys) {

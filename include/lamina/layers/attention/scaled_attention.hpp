@@ -29,6 +29,7 @@ struct BoundScaledAttention {
   // The function has made the inputs agree. A Generator's keys outnumber its queries.
   static void sizes(LayerSizes& layer) {
     layer.output[2] = layer.input(2, 2);
+    layer.saved_scalars = layer.input(0, 0) * layer.input(0, 1) * attention_statistics;
     layer.flops = layer.input(0, 0) * layer.input(0, 1) * layer.input(1, 0) *
                   (layer.input(1, 2) + layer.input(2, 2)) * 2;
   }
@@ -73,7 +74,8 @@ struct BoundScaledAttention {
         .k = {k.data(), k.extent(2) * k.extent(3), context.template input_gradient<1>().data()},
         .v = {v.data(), v.extent(2) * v.extent(3), context.template input_gradient<2>().data()},
         .y = context.output().data(),
-        .dy = context.output_gradient().data()};
+        .dy = context.output_gradient().data(),
+        .statistics = context.saved_scalars()};
     if constexpr (sizeof...(Mask) == 1) {
       const auto mask = context.template input<3>();
       op.mask = AttentionMask<T>{call.shares_mask ? 1 : op.batch, mask.extent(1), mask.extent(2),

@@ -9,12 +9,19 @@
 
 namespace lamina::inline LAMINA_ISA::detail::cuda {
 
+// Up to this width, a multiprocessor has enough shared memory for two blocks of the backward pass.
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ == 900
+inline constexpr int widest_paired_tiling = 64;
+#else
+inline constexpr int widest_paired_tiling = 32;
+#endif
+
 // The first blocks each own a tile of keys, for which one team computes dk and the other dv. The
 // rest each own a tile of queries, for which each team sums dq over half of the keys.
 template <AttentionTiling S, concepts::Scalar T = typename S::Scalar>
 struct AttentionBackward {
   static constexpr int threads = ScoreGradients<S>::threads;
-  static constexpr int resident_blocks = S::width <= 64 ? 2 : 1;
+  static constexpr int resident_blocks = S::width <= widest_paired_tiling ? 2 : 1;
   static constexpr std::size_t shared_bytes = ScoreGradients<S>::shared_bytes;
 
   AttentionJob<T> job;

@@ -133,7 +133,8 @@ struct AttentionJob {
 
   // A query's statistics are the shift of its softmax and the inverse of its sum.
   LAMINA_DEVICE T* statistics_of(QueryHead at, int query) const {
-    return op.statistics + 2 * ((at.sample * op.heads + at.head) * queries + query);
+    return op.statistics +
+           attention_statistics * ((at.sample * op.heads + at.head) * queries + query);
   }
 
   LAMINA_DEVICE Index mask_of(QueryHead at) const {
