@@ -16,6 +16,8 @@ void averaged(const Data& train) {
   trainer.fit(train, {.epochs = 2, .batch_size = 256}, ProgressBar{});  // 256 over all ranks
   if (world.rank() == 0) save(model, "model.safetensors");
 }
+
+void impatient() { const MpiWorld world{{.timeout = std::chrono::minutes{5}}}; }
 #endif
 
 }  // namespace manual::distributed
