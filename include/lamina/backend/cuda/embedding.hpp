@@ -97,7 +97,7 @@ struct SortedTokens {
         terms[j] = more ? o.dy[row * o.width + column] : T(0);
       }
       LAMINA_DEVICE_UNROLL
-      for (int j = 0; j < loads_in_flight; ++j) sum += terms[j];
+      for (const T term : terms) sum += term;
     }
     return sum;
   }

@@ -1,5 +1,6 @@
-// Helps to write one kernel for two widths of access: four floats at a time where the sizes and the
-// addresses allow it, and otherwise one element at a time.
+// Provides what the GPU's memory-bound kernels share. Each is written once for two widths of
+// access: four floats at a time where the sizes and the addresses allow it, and otherwise one
+// element.
 #pragma once
 
 #include <bit>

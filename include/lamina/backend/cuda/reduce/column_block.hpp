@@ -198,7 +198,7 @@ class ColumnBlock {
   LAMINA_DEVICE void save(double* partials) const {
     if (!owns()) return;
     LAMINA_DEVICE_UNROLL
-    for (int k = 0; k < K; ++k) partials[partial(split_, k) + own_column()] = total(k);
+    for (int k = 0; k < K; ++k) partials[Index{partial(split_, k) + own_column()}] = total(k);
   }
 
   // Returns this thread's share of the totals that the first `parts` splits saved, for `add_up`.
