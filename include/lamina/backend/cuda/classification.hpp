@@ -8,6 +8,7 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <concepts>
 #include <cstdint>
 #include <limits>
 
@@ -161,6 +162,9 @@ LAMINA_DEVICE Subtotal score_slice(const MultiMargin<T>& loss, const SliceTeam& 
 
 template <class Loss>
 struct ScoreSlices {
+  // With doubles, a thread may need more than 128 registers.
+  static constexpr int resident_blocks =
+      std::same_as<decltype(Loss::logits.x), const double*> ? 1 : 2;
   // A block may take several groups of slices, so that the subtotals fit in the scratch memory.
   static constexpr Index most_blocks = SliceGrid::enough_blocks;
   static_assert(most_blocks * sizeof(Subtotal) <= scratch_bytes);

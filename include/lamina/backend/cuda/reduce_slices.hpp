@@ -38,6 +38,8 @@ inline constexpr int takes_at_once = requires { requires J::only_loads; } ? load
 template <ReductionJob J>
 struct ReduceSlices {
   using State = typename J::State;
+  // Left to choose, the compiler spills the registers of some jobs in order to fit more blocks.
+  static constexpr int resident_blocks = 2;
 
   J job;
   SliceGrid grid;

@@ -14,6 +14,8 @@ namespace cuda {
 // A NaN or a positive infinity makes the sum of the exponentials NaN, and so the whole slice.
 template <concepts::Scalar T, bool Log>
 struct SoftmaxForward {
+  static constexpr int resident_blocks = 2;
+
   SliceGrid grid;
   const T* x;
   T* y;
@@ -34,6 +36,8 @@ struct SoftmaxForward {
 
 template <concepts::Scalar T, bool Log>
 struct SoftmaxBackward {
+  static constexpr int resident_blocks = 2;
+
   SliceGrid grid;
   const T* y;
   const T* dy;

@@ -101,6 +101,7 @@ struct RowChunks {
 template <concepts::Scalar T, int N>
 struct LayerNormForward {
   using Row = RowChunks<T, N>;
+  static constexpr int resident_blocks = 2;
 
   SliceGrid grid;
   GroupNormOperands<T> op;
