@@ -86,7 +86,7 @@ launch() {
   fi
   options+=("$(IFS=, && echo "${names[*]}")" -n ${#names[@]})
   LAMINA_HOSTS_PREFIX=$prefix TMPDIR=$scratch ip netns exec "$prefix-$login" \
-    unshare --uts sh -c 'hostname "$0" && exec "$@"' "$subnet.$login" \
+    unshare --uts sh -c "hostname $subnet.$login && exec \"\$@\"" sh \
     "$mpirun" "${options[@]}" "$program" "${@:2}" || return
   # Open MPI 5's mpirun exits with 0 when it loses a host, so this job looks for its result too, as
   # the manual advises.

@@ -24,3 +24,7 @@
 #include "lamina/backend/cuda/softmax.hpp"
 #include "lamina/backend/cuda/timeline.hpp"
 #endif
+
+#if defined(LAMINA_WITH_CUDA) && defined(LAMINA_WITH_MPI) && defined(LAMINA_WITH_NCCL)
+#include "lamina/backend/cuda/nccl.hpp"
+#endif

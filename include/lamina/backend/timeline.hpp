@@ -27,4 +27,22 @@ struct Timeline {};
 template <class D>
 concept Asynchronous = requires { typename Timeline<D>::Event; };
 
+// A GPU specialises this in a program that is built with MPI and NCCL. It all-reduces device memory
+// among processes.
+// - make_id() returns an `Id`, which every rank then passes to start(id, rank, size).
+// - address() returns an `Address` that tells this GPU from the others on its host.
+// - all_reduce(values, count) queues a sum in place, which starts after the work that has been
+// queued
+//   so far. `std::uint16_t` stands for bfloat16. Only after join() does later work wait for it.
+// - wait(poll_until) waits for the work that has been joined, unless that is being captured. It
+//   passes `poll_until` a function that returns whether the work has finished.
+// - close() frees the resources. It waits for the host's other ranks, and for every graph that
+// holds
+//   an all-reduce to be destroyed, so the destructor does not call it.
+template <concepts::Device D>
+class Nccl {};
+
+template <class D>
+concept HasNccl = requires { typename Nccl<D>::Id; };
+
 }  // namespace lamina::inline LAMINA_ISA::detail

@@ -1,5 +1,5 @@
 // Declares how a training step that is captured as a CUDA graph communicates with the other ranks.
-// train/step/distributed_graph_stepper.hpp makes these calls, and mpi/cuda/nccl_reducer.hpp
+// train/step/distributed_graph_stepper.hpp makes these calls, and mpi/nccl_reducer.hpp
 // implements them.
 #pragma once
 

@@ -19,13 +19,7 @@
 #include <vector>
 
 #include "lamina/distributed/buffers.hpp"
-#include "lamina/distributed/graph_link.hpp"
-#include "lamina/distributed/mpi/mpi_link.hpp"
-#include "lamina/distributed/mpi/reducer.hpp"
-
-#if defined(LAMINA_WITH_CUDA) && defined(LAMINA_WITH_NCCL)
-#include "lamina/distributed/mpi/cuda/nccl_reducer.hpp"
-#endif
+#include "lamina/distributed/mpi/nccl_reducer.hpp"
 
 namespace lamina::inline LAMINA_ISA {
 
@@ -43,14 +37,6 @@ struct MpiAverageOptions {
 };
 
 namespace detail::mpi {
-
-// Says whether a model on this device can use NCCL.
-template <concepts::Device D>
-inline constexpr bool has_nccl = false;
-#if defined(LAMINA_WITH_CUDA) && defined(LAMINA_WITH_NCCL)
-template <>
-inline constexpr bool has_nccl<Cuda> = true;
-#endif
 
 // All-reduces the sums of synchronised batch norms, and counts how many times a pass has done so.
 class MpiStatsAllReduce : public StatsAllReduce {
@@ -90,7 +76,7 @@ class AllReduceLink final : public MpiLink<D, T> {
 
  public:
   // This tells the trainer to use a `DistributedGraphStepper` if its loss allows.
-  static constexpr bool has_graph_link = has_nccl<D>;
+  static constexpr bool has_graph_link = HasNccl<D>;
 
   AllReduceLink(const auto& policy, const ModelRef<D, T>& model)
       : AllReduceLink(policy.world_, model, policy.options_) {}
@@ -228,18 +214,16 @@ class AllReduceLink final : public MpiLink<D, T> {
         sync_batch_norm_(options.sync_batch_norm && this->size() > 1) {
     const std::size_t bucket_bytes = to_size(options.bucket_bytes);
     const bool compress = options.compress && this->size() > 1;
-#if defined(LAMINA_WITH_CUDA) && defined(LAMINA_WITH_NCCL)
-    if constexpr (has_nccl<D>) {
+    if constexpr (HasNccl<D>) {
       this->require_same(describe(options));
-      if (auto nccl = options.nccl ? NcclCommunicator::of(this->channel()) : nullptr) {
-        auto reducer = std::make_unique<NcclReducer<T>>(std::move(nccl), this->channel(),
-                                                        bucket_bytes, compress);
+      if (auto group = options.nccl ? NcclGroup<D>::of(this->channel()) : nullptr) {
+        auto reducer = std::make_unique<NcclReducer<D, T>>(std::move(group), this->channel(),
+                                                           bucket_bytes, compress);
         nccl_ = reducer.get();
         reducer_ = std::move(reducer);
         return;
       }
     }
-#endif
     reducer_ = std::make_unique<GradientReducer<D, T>>(this->channel(), bucket_bytes, compress);
   }
 
@@ -247,7 +231,7 @@ class AllReduceLink final : public MpiLink<D, T> {
     return text("MpiAverage\nbucket_bytes = ", options.bucket_bytes,
                 options.compress ? "\n" : "\nno ", "compress",
                 options.sync_batch_norm ? "\n" : "\nno ", "sync_batch_norm",
-                options.nccl && has_nccl<D> ? "\n" : "\nno ", "NCCL");
+                options.nccl && HasNccl<D> ? "\n" : "\nno ", "NCCL");
   }
 
   std::unique_ptr<BucketReducer<T>> reducer_;

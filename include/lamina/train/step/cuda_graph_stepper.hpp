@@ -47,7 +47,7 @@ class CudaGraphStepper : public WholeBatchStepper<D, T> {
     if (std::exchange(awaits_outcome_, false) || needs_exact_count()) wait_and_recount();
     if (!can_capture(input)) {
       wait_and_recount();
-      return Base::train(input);
+      return train_without_graph(input);
     }
     model().state.pending_steps.attach(queue_);
     StepRules& rules = queue_->open();
@@ -96,6 +96,8 @@ class CudaGraphStepper : public WholeBatchStepper<D, T> {
 
     bool operator==(const GraphKey&) const = default;
   };
+
+  StepFuture train_without_graph(const StepInput& input) { return Base::train(input); }
 
   bool can_capture(const StepInput& input) {
     return !input.error && input.batch.rows() > 0 && has_only_built_in_layers_ &&

@@ -20,8 +20,6 @@ namespace lamina::inline LAMINA_ISA::detail {
 
 template <concepts::Device D, concepts::Scalar T>
 class DistributedGraphStepper : public CudaGraphStepper<D, T> {
-  using Uncaptured = WholeBatchStepper<D, T>;
-
  public:
   // `link` has a `GraphLink` unless its steps need the host between the start and the update.
   DistributedGraphStepper(OptimizerRunner<D, T>& optimizer, auto& link,
@@ -31,7 +29,7 @@ class DistributedGraphStepper : public CudaGraphStepper<D, T> {
   bool is_asynchronous() const override { return false; }
 
   StepFuture train(const StepInput& input) override {
-    if (ranks_ == nullptr) return Uncaptured::train(input);
+    if (ranks_ == nullptr) return this->train_without_graph(input);
     const typename Timeline<D>::Lock lock;
     FirstError first_error{input.error};
     bool ready = false;
@@ -43,7 +41,7 @@ class DistributedGraphStepper : public CudaGraphStepper<D, T> {
     StepInput again = input;
     again.error = first_error.get();
     try {
-      return Uncaptured::train(again);
+      return this->train_without_graph(again);
     } catch (...) {
       // A buffer that failed to grow is gone, and could come back smaller at the same address.
       this->graphs_.clear();

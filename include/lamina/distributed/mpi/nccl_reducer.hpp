@@ -7,13 +7,14 @@
 #include <cstddef>
 #include <cstdint>
 #include <exception>
+#include <limits>
 #include <memory>
 #include <utility>
 #include <vector>
 
-#include "lamina/distributed/mpi/cuda/nccl_communicator.hpp"
-#include "lamina/distributed/mpi/cuda/step_message.hpp"
+#include "lamina/distributed/mpi/nccl_group.hpp"
 #include "lamina/distributed/mpi/reducer.hpp"
+#include "lamina/distributed/mpi/step_message.hpp"
 
 namespace lamina::inline LAMINA_ISA::detail::mpi {
 
@@ -22,7 +23,9 @@ struct Compress {
   const T* from;
   std::uint16_t* to;
 
-  LAMINA_DEVICE void operator()(Index i) const { to[i] = to_bfloat(static_cast<float>(from[i])); }
+  LAMINA_HOST_DEVICE void operator()(Index i) const {
+    to[i] = to_bfloat(static_cast<float>(from[i]));
+  }
 };
 
 template <concepts::Scalar T>
@@ -30,10 +33,10 @@ struct Expand {
   const std::uint16_t* from;
   T* to;
 
-  LAMINA_DEVICE void operator()(Index i) const { to[i] = from_bfloat(from[i]); }
+  LAMINA_HOST_DEVICE void operator()(Index i) const { to[i] = from_bfloat(from[i]); }
 };
 
-template <concepts::Scalar T>
+template <HasNccl D, concepts::Scalar T>
 class NcclReducer final : public BucketReducer<T>, public GraphLink<T> {
   using BucketReducer<T>::buckets_;
   using BucketReducer<T>::channel_;
@@ -43,18 +46,18 @@ class NcclReducer final : public BucketReducer<T>, public GraphLink<T> {
   using Message = StepMessage<T>;
 
  public:
-  NcclReducer(std::shared_ptr<NcclCommunicator> nccl, Channel& channel, std::size_t bucket_bytes,
+  NcclReducer(std::shared_ptr<NcclGroup<D>> group, Channel& channel, std::size_t bucket_bytes,
               bool compress)
-      : BucketReducer<T>(channel, bucket_bytes, compress), nccl_(std::move(nccl)) {}
+      : BucketReducer<T>(channel, bucket_bytes, compress), group_(std::move(group)) {}
 
   void open(const std::shared_ptr<const PlanSet>& plans, T* gradients) override {
-    or_abort([&] { prepare(plans); });
+    or_abort(channel_, [&] { prepare(plans); });
     BucketReducer<T>::open(plans, gradients);
   }
 
   void passed(std::size_t operations) override {
     if (!this->next_is_ready(operations)) return;
-    or_abort([&] {
+    or_abort(channel_, [&] {
       for (; this->next_is_ready(operations); ++next_) start(buckets_[next_].elements);
     });
   }
@@ -62,7 +65,7 @@ class NcclReducer final : public BucketReducer<T>, public GraphLink<T> {
   void finish() override {
     channel_.begin_collective();
     passed(all_operations);
-    or_abort([&] { join(); });
+    or_abort(channel_, [&] { join(); });
     wait();
     channel_.end_collective();
   }
@@ -92,7 +95,7 @@ class NcclReducer final : public BucketReducer<T>, public GraphLink<T> {
     compressed_offset_ = elements_offset_ + aligned(element_bytes);
     const std::size_t compressed_count = compress_ ? directory.parameter_bytes / sizeof(T) : 0;
     memory_.reserve(compressed_offset_ + sizeof(std::uint16_t) * compressed_count);
-    Memory<Cuda>::upload(memory_.data() + elements_offset_, elements.data(), element_bytes);
+    Memory<D>::upload(memory_.data() + elements_offset_, elements.data(), element_bytes);
     prepared_plans_ = plans;
     return memory_.data();
   }
@@ -107,30 +110,34 @@ class NcclReducer final : public BucketReducer<T>, public GraphLink<T> {
     in_step_ = false;
     const Message message{at<double>(0), at<BufferElement>(elements_offset_), results};
     passed(all_operations);
-    or_abort([&] {
-      cuda::for_each_index(message_size_, PackStep<T>{message});
-      nccl_->all_reduce(message.values, message_size_);
+    or_abort(channel_, [&] {
+      for_each_position(Queue<D>::current(), message_size_, PackStep<T>{message});
+      group_->nccl.all_reduce(message.values, message_size_);
       join();
-      cuda::for_each_index(message_size_, UnpackStep<T>{message});
+      for_each_position(Queue<D>::current(), message_size_, UnpackStep<T>{message});
     });
   }
 
   void abandon_step(const std::exception_ptr& error) override {
-    if (!std::exchange(in_step_, false)) abort_job(error);
+    if (!std::exchange(in_step_, false)) abort_with(channel_, error);
     passed(all_operations);
-    or_abort([&] {
-      // A double whose bits are all set is a NaN.
-      cuda::check(cudaMemsetAsync(
-                      memory_.data(), 0xFF, elements_offset_, cuda::RuntimeLock {} -> main),
-                  "cudaMemsetAsync");
-      nccl_->all_reduce(at<double>(0), message_size_);
-      nccl_->join();
+    or_abort(channel_, [&] {
+      const double loss = std::numeric_limits<double>::quiet_NaN();
+      Memory<D>::upload(at<double>(0) + Message::loss, &loss, sizeof(loss));
+      group_->nccl.all_reduce(at<double>(0), message_size_);
+      group_->nccl.join();
     });
     wait();
   }
 
+  // This polls, because a blocking wait would miss NCCL's errors and the channel's timeout, and
+  // would stall the messages of MPI that other ranks may still need.
   void wait() override {
-    or_abort([&] { nccl_->wait(channel_); });
+    or_abort(channel_, [&] {
+      group_->nccl.wait([&](const auto& has_finished) {
+        channel_.poll_until([&](int* done) { *done = has_finished() ? 1 : 0; });
+      });
+    });
   }
 
  private:
@@ -143,42 +150,29 @@ class NcclReducer final : public BucketReducer<T>, public GraphLink<T> {
     T* values = gradients_ + bucket.begin;
     if (compress_) {
       std::uint16_t* compressed = at<std::uint16_t>(compressed_offset_) + bucket.begin;
-      cuda::for_each_index(bucket.size(), Compress<T>{values, compressed});
-      nccl_->all_reduce(compressed, bucket.size());
+      for_each_position(Queue<D>::current(), bucket.size(), Compress<T>{values, compressed});
+      group_->nccl.all_reduce(compressed, bucket.size());
     } else {
-      nccl_->all_reduce(values, bucket.size());
+      group_->nccl.all_reduce(values, bucket.size());
     }
   }
 
   // Makes later work wait until the gradients hold the sums over all ranks.
   void join() {
-    nccl_->join();
+    group_->nccl.join();
     if (!compress_) return;
     for (const Bucket& bucket : buckets_) {
       const auto [begin, end] = bucket.elements;
-      cuda::for_each_index(end - begin, Expand<T>{at<std::uint16_t>(compressed_offset_) + begin,
-                                                  gradients_ + begin});
+      for_each_position(
+          Queue<D>::current(), end - begin,
+          Expand<T>{at<std::uint16_t>(compressed_offset_) + begin, gradients_ + begin});
     }
   }
 
-  [[noreturn]] void abort_job(const std::exception_ptr& error) const {
-    Channel::abort_job(
-        text("rank ", channel_.rank(),
-             " failed while the others were waiting for its GPU: ", message_of(error)));
-  }
-
-  void or_abort(const std::invocable auto& work) const {
-    try {
-      work();
-    } catch (...) {
-      abort_job(std::current_exception());
-    }
-  }
-
-  std::shared_ptr<NcclCommunicator> nccl_;
+  std::shared_ptr<NcclGroup<D>> group_;
   std::shared_ptr<const PlanSet> prepared_plans_;
   // This holds the `StepMessage`, then its `BufferElement`s, and then the compressed gradients.
-  Storage<Cuda> memory_;
+  Storage<D> memory_;
   std::size_t elements_offset_ = 0;
   std::size_t compressed_offset_ = 0;
   Index message_size_ = 0;

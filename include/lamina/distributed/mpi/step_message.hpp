@@ -8,7 +8,6 @@
 #include <cstdint>
 #include <limits>
 
-#include "lamina/backend/cuda/launch.hpp"
 #include "lamina/distributed/buffers.hpp"
 #include "lamina/distributed/graph_link.hpp"
 
@@ -30,7 +29,7 @@ struct StepMessage {
   ShardResults shard;
 
   // Calls visit(element, its value before the step) for the element at a position of the message.
-  LAMINA_DEVICE void visit_element(Index position, const auto& visit) const {
+  LAMINA_HOST_DEVICE void visit_element(Index position, const auto& visit) const {
     const auto [offset, is_integer] = elements[position - fields];
     std::byte* now = shard.buffers + offset;
     const std::byte* before = shard.buffers_before + offset;
@@ -47,11 +46,11 @@ template <concepts::Scalar T>
 struct PackStep : StepMessage<T> {
   using Message = StepMessage<T>;
 
-  LAMINA_DEVICE static bool is_set(const DeviceError* error) {
+  LAMINA_HOST_DEVICE static bool is_set(const DeviceError* error) {
     return error != nullptr && error->kind != DeviceErrorKind::none;
   }
 
-  LAMINA_DEVICE void operator()(Index position) const {
+  LAMINA_HOST_DEVICE void operator()(Index position) const {
     const ShardResults& mine = this->shard;
     double* to = this->values;
     const auto count = static_cast<double>(mine.samples);
@@ -77,7 +76,7 @@ template <concepts::Scalar T>
 struct UnpackStep : StepMessage<T> {
   using Message = StepMessage<T>;
 
-  LAMINA_DEVICE void operator()(Index position) const {
+  LAMINA_HOST_DEVICE void operator()(Index position) const {
     const double* sums = this->values;
     Score& score = *this->shard.score;
     if (position == 0) score.loss = sums[Message::loss];
