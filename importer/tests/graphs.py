@@ -33,6 +33,10 @@ def make_model(text, opset=18, producer="test"):
     return model
 
 
+def named_model(name):
+    return make_model(GRAPHS[name], int(name.removeprefix("opset")) if "opset" in name else 18)
+
+
 def blocks(widths):
     """Returns residual blocks that are named as PyTorch's old exporter names them."""
     lines = []
@@ -111,6 +115,22 @@ GRAPHS = {
     "integers": """(int64[N,3] ids, uint8[N,3] bytes) => (float[N,3,2] y, int64[N] best) {
         e = Gather(table[5,2], ids) c = Cast<to=1>(bytes) u = Unsqueeze(c, #[2]) y = Mul(e, u)
         best = ArgMax<axis=1,keepdims=0>(c) }""",
+    "rotary": """(float[N,2,L,4] x) => (float[N,2,L,4] y) {
+        s = Shape(x) n = Gather(s, #2) i = Range(#0, n, #1) r = Cast<to=1>(i) u = Unsqueeze(r, #[1])
+        inv_freq = Constant<value_floats=[1.0,0.1]>()
+        half = Mul(u, inv_freq) angles = Concat<axis=1>(half, half) c = Cos(angles)
+        t = Sin(angles) a, b = Split<axis=3,num_outputs=2>(x) m = Neg(b)
+        turned = Concat<axis=3>(m, a) p = Mul(x, c) q = Mul(turned, t) y = Add(p, q) }""",
+    "two_lengths": """(float[N,L] a, float[N,L] b) => (float[N,L] y, float[N,L] z) {
+        s = Shape<start=1>(b) n = Cast<to=1>(s) y = Div(a, n) z = Neg(b) }""",
+    "opset11": """(float[N,4,3] x) => (float[N,2,1,4] y, float[N,2] z) {
+        a, b = Split<axis=1>(x) c = Softmax<axis=1>(a) d = Pad<mode="edge">(c, #[0,0,1,0,0,0])
+        y = Unsqueeze<axes=[2]>(d) e = ReduceSum<axes=[2]>(b) z = Squeeze<axes=[2]>(e) }""",
+    "opset23": """(float[N,2,L,4] x) => (float[N,2,L,4] y) {
+        y = Attention<is_causal=1>(x, x, x) }""",
+    "fixed_filter": """(float[1,2,6,6] x) => (float[1,2,A,B] y) {
+        a = Conv<group=2,pads=[1,1,1,1]>(x, blur_mask[2,1,3,3])
+        y = MaxPool<kernel_shape=[2,2]>(a) }""",
     "repeat": blocks([8, 8, 8]),
     "template": blocks([8, 6]),
 }

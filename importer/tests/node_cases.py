@@ -1,21 +1,25 @@
-"""Runs the ONNX standard's own cases for the 64 operators that the importer promises.
+"""Runs the ONNX standard's own cases for the operators that the importer has.
 
 usage: python importer/tests/node_cases.py FOLDER [PATTERN]
 
-At least 95% must pass, any other must be refused by name, and none may give a wrong value. As in a
-real export, inputs that are axes, shapes or weights become constants. A case that has no other
-input gets an unused one, since a model needs one.
+Of the cases for the 64 commonest operators, at least 95% must pass. Any other case must pass or be
+refused by name, and none may give a wrong value. As in a real export, inputs that are axes, shapes
+or weights become constants. A case that has no other input gets an unused one, since a model needs
+one.
 """
 
 import re
 import sys
 import warnings
+from pathlib import Path
 
 import numpy as np
 import onnx
 from lamina_import.checking.reference import to_batch
 from lamina_import.convert import convert
 from lamina_import.errors import ImportFailure
+from lamina_import.reading.load import DEFINED
+from lamina_import.reading.node import TRANSLATIONS
 from onnx.backend.test.loader import load_model_tests
 from running import Job, run_jobs
 
@@ -88,17 +92,25 @@ def run_cases(cases, folder):
     return refused, run_jobs(jobs, folder)
 
 
-def main(folder, pattern=""):
-    cases = [case for case in standard_cases(OPERATORS) if re.search(pattern, case.name)]
+def pass_rate(operators, folder, pattern):
+    """Prints the results, and returns the fraction of cases that pass, or -1 after any fault."""
+    # Dropout in training gives random results.
+    cases = [case for case in standard_cases(operators) if "training_dropout" not in case.name]
+    cases = [case for case in cases if re.search(pattern, case.name)]
     refused, wrong = run_cases(cases, folder)
     for name, message in {**refused, **wrong}.items():
         print(f"{'WRONG' if name in wrong else 'refused'} {name}: {message}")
     passed = len(cases) - len(refused) - len(wrong)
-    print(
-        f"{passed} of {len(cases)} cases pass, {len(refused)} are refused, {len(wrong)} are wrong"
-    )
+    print(f"{len(operators)} operators: {passed} of {len(cases)} pass, and {len(wrong)} are wrong")
     is_named = all(re.search(r'\w+ \("', message) for message in refused.values())
-    return 0 if not wrong and is_named and passed >= 0.95 * len(cases) else 1
+    return -1 if wrong or not is_named else passed / len(cases) if cases else 1
+
+
+def main(folder, pattern=""):
+    others = {*TRANSLATIONS, *DEFINED} - set(OPERATORS)
+    common_rate = pass_rate(OPERATORS, Path(folder) / "common", pattern)
+    other_rate = pass_rate(others, Path(folder) / "others", pattern)
+    return common_rate < 0.95 or other_rate < 0
 
 
 if __name__ == "__main__":

@@ -3,14 +3,14 @@
 import contextlib
 
 import node_cases
-from graphs import GRAPHS, make_model
+from graphs import GRAPHS, named_model
 from lamina_import.errors import ImportFailure
 from random_graphs import random_jobs
 from running import job_against_runtime, run_jobs
 
 
 def test_models_give_the_right_values(tmp_path):
-    jobs = [job_against_runtime(make_model(text), f"model_{name}") for name, text in GRAPHS.items()]
+    jobs = [job_against_runtime(named_model(name), f"model_{name}") for name in GRAPHS]
     jobs += random_jobs(range(8))
     # The last case of each operator is usually its least plain one.
     cases = {}

@@ -3,12 +3,12 @@
 import numpy as np
 import onnx
 import pytest
-from graphs import GRAPHS, make_model
+from graphs import GRAPHS, make_model, named_model
 from lamina_import.convert import convert
 
 
 def imported(name):
-    return convert(make_model(GRAPHS[name]))
+    return convert(named_model(name))
 
 
 def test_spelled_out_layers_and_activations_are_recovered():
@@ -29,6 +29,17 @@ def test_attention_is_recovered_and_shape_arithmetic_is_gone():
     assert "scaled_dot_product_attention(" in header and "{.scale = 0.3}" in header
     assert "unflatten<2, 2, 4>" in header and "numel" not in header
     assert ".is_causal = true" in imported("causal").header
+    assert ".is_causal = true" in imported("opset23").header
+
+
+def test_rotary_positions_are_recovered_only_with_the_usual_frequencies():
+    assert "rotary_embedding(x, {.base = 100.0})" in imported("rotary").header
+    other = make_model(GRAPHS["rotary"].replace("[1.0,0.1]", "[0.9,0.1]"))
+    assert "rotary_embedding" not in convert(other).header
+
+
+def test_extents_with_one_name_may_differ():
+    assert "numel<1>(b)" in imported("two_lengths").header
 
 
 def test_equal_blocks_become_a_repeat_with_the_original_names():
@@ -41,6 +52,12 @@ def test_blocks_that_differ_in_size_become_a_template():
     header = imported("template").header
     assert header.count("struct ") == 2
     assert "template <Index width>" in header and 'layer<"blocks.1", Block<6>>' in header
+
+
+def test_a_filter_that_was_a_buffer_is_not_trained():
+    header = imported("fixed_filter").header
+    assert 'buffer<"blur_mask"' in header and "conv2d<Padding<1>, Groups<2>>(" in header
+    assert "MaxPool2d<2, Stride<1>>" in header
 
 
 def test_a_tied_matrix_stays_one_parameter():

@@ -5,6 +5,7 @@ from ..ir.parts import TO_END
 from ..ir.value import Kind, Value
 from .call import Call, Setting, call_for, listed, literal, placeholders
 from .extents import Extents
+from .layers import layer_type
 
 
 def function_call(value: Value, inputs: list[Call], extents: Extents, is_double: bool) -> Call:
@@ -37,6 +38,9 @@ def function_call(value: Value, inputs: list[Call], extents: Extents, is_double:
             return call_for(value, f"{value.op}($0, {value['diagonal']})", inputs)
         case "tril" | "triu" | "matmul" | "linear" | "embedding":
             return call(value.op)
+        case "convolution":
+            function, settings = layer_type(value["options"], is_double)
+            return call_for(value, f"{function}({placeholders(len(inputs))})", inputs, settings)
         case "get":
             return call(f"std::get<{value['position']}>")
         case "pad":
@@ -44,6 +48,8 @@ def function_call(value: Value, inputs: list[Call], extents: Extents, is_double:
             is_exact = is_double or value.kind is not Kind.REAL
             fill = value["value"] != 0 and literal(float(value["value"]), is_exact)
             return call(f"pad<{listed(_pad_counts(value))}>", mode=mode, value=fill)
+        case "pad_as":
+            return call(value.op, _image_like(value, extents))
         case "interpolate":
             function, others = _interpolation(value, extents)
             mode = value["mode"] != "nearest" and f"Interpolation::{value['mode']}"
@@ -84,5 +90,10 @@ def _interpolation(value: Value, extents: Extents) -> tuple[str, list[Call]]:
         return f"interpolate<ScaleFactor<{str(factor).replace('/', ', ')}>>", []
     if dims.is_static(*sides):
         return f"interpolate<{listed(sides)}>", []
-    other = extents.latest(lambda shape: shape[2:] == sides)
-    return "interpolate_as", [other or extents.made((1, 1, *sides))]
+    return "interpolate_as", [_image_like(value, extents)]
+
+
+def _image_like(value: Value, extents: Extents) -> Call:
+    """Returns a value with the same extents after the batch and the channels."""
+    sides = value.shape[2:]
+    return extents.latest(lambda shape: shape[2:] == sides) or extents.made((1, 1, *sides))

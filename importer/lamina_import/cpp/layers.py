@@ -11,7 +11,9 @@ from .call import ELEMENT_TYPES, Call, Setting, extents_text, listed, literal
 # An option is left out if it has its default value, in every use of its block.
 DEFAULTS = {"Stride": 1, "Padding": 0, "OutputPadding": 0, "Dilation": 1, "Groups": 1}
 DEFAULTS |= {"NumLayers": 1}
-OMITTED = re.compile("|".join(rf", {option}<{value}>" for option, value in DEFAULTS.items()))
+OMITTED = re.compile("|".join(rf"(, |(?<=<)){name}<{value}>" for name, value in DEFAULTS.items()))
+# This marks an option that is never left out.
+REQUIRED = "`"
 MOST_AXES = 6
 
 
@@ -32,9 +34,9 @@ def layer_type(layer: Layer, is_double: bool) -> tuple[str, tuple[Setting, ...]]
             arguments += [option] * value
         elif not _is_default(layer, option, value):
             role = re.sub(r"(?<=.)(?=[A-Z])", "_", option).lower()
-            # The stride of a pooling layer defaults to its kernel size, so 1 must stay.
-            gap = " " * (option == "Stride" and "Pool" in layer.type)
-            arguments.append(f"{gap}{option}<{argument(role, value)}>")
+            # A pooling layer's stride defaults to its kernel size, so a stride of 1 must stay.
+            mark = REQUIRED if option == "Stride" and "Pool" in layer.type else ""
+            arguments.append(f"{mark}{option}<{argument(role, value)}>")
     return f"{layer.type}<{listed(arguments)}>", tuple(settings)
 
 
@@ -48,7 +50,7 @@ def _is_default(layer: Layer, option: str, value: Argument) -> bool:
 
 def without_defaults(text: str) -> str:
     """Removes the options whose settings have turned out to be their defaults."""
-    return OMITTED.sub("", text).replace(",  ", ", ")
+    return OMITTED.sub("", text).replace("<, ", "<").replace(REQUIRED, "")
 
 
 def declared(stored: Stored, kind: Kind) -> Call:

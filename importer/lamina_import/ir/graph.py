@@ -31,6 +31,8 @@ class Graph:
     has_half: bool = False
     # These are the names of the original modules' classes.
     classes: dict[ModulePath, str] = field(default_factory=dict)
+    # These are the names of the original parameters that the exporter has left out.
+    lost_parameters: set[str] = field(default_factory=set)
     # These are the batch size, and how many samples the file takes at once if that is fixed.
     batch: Dim = None
     samples_in_file: int | None = None

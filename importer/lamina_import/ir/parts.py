@@ -160,6 +160,9 @@ def pad(
     x: Value, amounts: Mapping[int, tuple[Dim, Dim]], mode: str = "constant", value: float = 0
 ) -> Value:
     """Pads some axes before and after, in one of Lamina's modes. A negative amount crops."""
+    if mode == "constant" and value == 0 and _centres_image(amounts):
+        shape = tuple(dims.tidy(n + sum(amounts.get(axis, ()))) for axis, n in enumerate(x.shape))
+        return Value("pad_as", (x,), shape, x.kind, {"axes": tuple(range(2, x.rank))})
     fixed = {}
     for axis, pair in sorted(amounts.items()):
         before, after = map(dims.tidy, pair)
@@ -184,6 +187,18 @@ def pad(
     shape = tuple(dims.tidy(n + sum(fixed.get(axis, ()))) for axis, n in enumerate(x.shape))
     attributes = {"axes": (*fixed,), "amounts": (*fixed.values(),), "mode": mode, "value": value}
     return Value("pad", (x,), shape, x.kind, attributes)
+
+
+def _centres_image(amounts: Mapping[int, tuple[Dim, Dim]]) -> bool:
+    """Returns whether dynamic amounts are shared evenly, as a U-Net pads to its skip's size."""
+    pairs = {axis: tuple(map(dims.tidy, pair)) for axis, pair in amounts.items()}
+    totals = {axis: dims.tidy(sum(pair)) for axis, pair in pairs.items()}
+    return (
+        not dims.is_static(*totals.values())
+        and all(pairs.get(axis, (0, 0)) == (0, 0) for axis in (0, 1))
+        and all(dims.sign(total) == 1 for total in totals.values())
+        and all(pairs[axis][0] == dims.floor_divide(total, 2) for axis, total in totals.items())
+    )
 
 
 def _pad_by_indexing(

@@ -27,7 +27,7 @@ class Kind(enum.Enum):
     UINT8 = "uint8"
     INT32 = "int32"
     INT64 = "int64"
-    REAL = "float"
+    REAL = "float32"
 
     @classmethod
     def of(cls, dtype: np.dtype[Any]) -> "Kind":

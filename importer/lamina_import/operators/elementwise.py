@@ -9,7 +9,7 @@ from ..ir.arithmetic import apply, cast, combine, remainder
 from ..ir.positions import ramp_of
 from ..ir.value import Kind, Layer, Stored, Value, filled, uniform_value
 from ..reading.node import Node, translates
-from ..reading.operands import Known
+from ..reading.operands import Known, Operand
 
 # These operators have a function of the same meaning.
 SAME = {
@@ -152,12 +152,12 @@ def cast_to(node: Node) -> Value:
 
 
 @translates("CastLike")
-def cast_like(node: Node) -> Value | Known:
+def cast_like(node: Node) -> Operand:
     operand, kind = node.operand(0), node.value(1).kind
+    if node.value().kind is kind:
+        return operand
     if isinstance(operand, Known) and not operand.stored.trained:
-        data = operand.data
-        is_right = Kind.of(data.dtype) is kind
-        return operand if is_right else Known(Stored(data.astype(kind.value)))
+        return Known(Stored(operand.data.astype(kind.value)))
     return cast(node.value(), kind)
 
 

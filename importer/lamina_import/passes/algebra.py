@@ -1,6 +1,6 @@
 """Looks through arithmetic with numbers, so that a pattern matches however it is written."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 from numpy.polynomial import Polynomial
@@ -39,12 +39,12 @@ def unshifted(x: Value) -> tuple[Value, float]:
     return x, 0.0
 
 
-def is_polynomial(y: Value, x: Value, *coefficients: float) -> bool:
+def is_polynomial(y: Value, x: Value, coefficients: Sequence[float], tolerance: float) -> bool:
     """Returns whether `y` is this polynomial of `x`, which starts with its constant term."""
     found = _polynomial(y, x, depth=8)
     if found is None or len(found.coef) != len(coefficients):
         return False
-    return np.allclose(found.coef, coefficients, rtol=2e-5, atol=0)
+    return np.allclose(found.coef, coefficients, rtol=tolerance, atol=0)
 
 
 def _polynomial(y: Value, x: Value, depth: int) -> Polynomial | None:

@@ -120,7 +120,7 @@ def _is_per_sample(value: Value, batch: Dim) -> bool:
         return x.rank - 1 not in inner
     if value.is_layer(*POSITIONWISE):
         return all(axis < value.rank + value["layer"].options.get("Dim", -1) for axis in axes)
-    if value.op in ("layer", "layer_with_state", "interpolate", "attention"):
+    if value.op in ("layer", "layer_with_state", "interpolate", "pad_as", "attention"):
         return all(_batch_axes(each, batch) in ([], [0]) for each in value.inputs)
     joined = value.inputs if value.op == "cat" else (x,)
     return not any(set(value.axes) & set(_batch_axes(each, batch)) for each in joined)

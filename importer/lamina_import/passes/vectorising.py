@@ -14,7 +14,7 @@ from ..ir.graph import attribute_to
 from ..ir.value import Value, constant
 
 # These operations take axis 0 as a batch, so they always use the merged form.
-ON_BATCHES = ("layer", "layer_with_state", "get", "interpolate", "attention")
+ON_BATCHES = ("layer", "layer_with_state", "get", "interpolate", "pad_as", "attention")
 
 
 class MixesSamples(Exception):

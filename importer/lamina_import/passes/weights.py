@@ -1,4 +1,4 @@
-"""Moves the parameters that follow a layer into it, and stacks recurrent layers."""
+"""Moves the parameters that follow a layer into it, and decides what else a layer holds."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -8,7 +8,7 @@ import numpy as np
 
 from ..ir import dims, layers
 from ..ir.dims import Shape
-from ..ir.value import Layer, Stored, Value
+from ..ir.value import Layer, Stored, Value, constant
 from .algebra import either_order, number_in
 
 CONVOLUTIONS = ("Conv1d", "Conv2d", "ConvTranspose2d")
@@ -61,6 +61,26 @@ def _parameter(x: Value, y: Value) -> Stored | None:
         return None
     stored: Stored = x["stored"]
     return replace(stored, data=stored.data.reshape(shape))
+
+
+def restore_bias(value: Value, _: Counter[Value], lost: set[str]) -> Value | None:
+    """torch.export leaves out a bias that is all zeros, as that of a new output layer may be."""
+    if not value.is_layer("Linear", *CONVOLUTIONS) or not value["layer"].options["NoBias"]:
+        return None
+    layer: Layer = value["layer"]
+    name = (layer.weights["weight"].name or "").removesuffix("weight") + "bias"
+    bias = Stored(np.zeros(layer.sizes["width"], np.float32), name, trained=True)
+    return layers.with_weights(value, {"bias": bias}, NoBias=False) if name in lost else None
+
+
+def keep_filters_fixed(value: Value, _: Counter[Value]) -> Value | None:
+    """A layer would train a filter that was a buffer, such as a blur, so that gets a function."""
+    if not value.is_layer("Conv1d", "Conv2d") or value["layer"].weights["weight"].trained:
+        return None
+    layer: Layer = value["layer"]
+    inputs = (*value.inputs, *map(constant, layer.weights.values()))
+    options = Layer(layer.type.lower(), options=layer.options | {"NoBias": False})
+    return Value("convolution", inputs, value.shape, value.kind, {"options": options})
 
 
 def stack_recurrent_layers(value: Value, uses: Counter[Value]) -> Value | None:

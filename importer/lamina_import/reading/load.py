@@ -17,9 +17,8 @@ from .origins import Origins
 
 # The operators are translated as they are defined from this opset on.
 OPSET = 18
-OLDEST_OPSET = 11
 # The standard defines these in terms of other operators, and onnx writes them out.
-DEFINED = ("Attention", "RotaryEmbedding", "Celu", "Softsign", "Swish", "ThresholdedRelu", "Shrink")
+DEFINED = ("Attention", "RotaryEmbedding", "Celu", "Softsign", "Swish", "ThresholdedRelu")
 # Initializers with more elements than this are kept out of the model that onnx's C++ code copies.
 LARGE = 256
 ONNX_ERRORS = (
@@ -86,8 +85,8 @@ def prepare(model: onnx.ModelProto) -> ModelFile:
     opset, problem = next(standard, OPSET), None
     if opset > onnx.defs.onnx_opset_version():
         raise ImportFailure(f"the model's opset {opset} is newer than the package onnx. Upgrade it")
-    if opset < OLDEST_OPSET:
-        problem = f"its opset is {opset}. Convert it to {OLDEST_OPSET} or later, or export it again"
+    if opset < 11 and any(node.op_type in ("Resize", "Upsample") for node in model.graph.node):
+        problem = f"Resize needs opset 11 or later, and the model has {opset}. Export it again"
     elif model.graph.sparse_initializer:
         problem = "it has sparse initializers"
     elif opset < OPSET:

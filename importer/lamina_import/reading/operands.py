@@ -41,7 +41,7 @@ def sizes_or_known(elements: ArrayLike, kind: Kind = Kind.INT64) -> Known | Size
     data = np.array(elements, object)
     if any(getattr(element, "free_symbols", None) for element in data.flat):
         return Sizes(np.array(np.frompyfunc(dims.tidy, 1, 1)(data), object), kind)
-    return Known(Stored(data.astype(np.float32 if kind is Kind.REAL else kind.value)))
+    return Known(Stored(data.astype(kind.value)))
 
 
 def shape_of(operand: Operand) -> dims.Shape:

@@ -45,6 +45,11 @@ class Origins:
             for name in node.input:
                 self._readers[name].add(module)
 
+    def lost_parameters(self) -> set[str]:
+        """Returns the module's parameters that no tensor of the file comes from."""
+        kept = self._initializers.union(*self._folded_from.values())
+        return {name for name, role in self._roles.items() if role == "PARAMETER"} - kept
+
     def source(self, node: onnx.NodeProto) -> Source:
         """Returns the origin of a node, which converting the opset may have stripped or made."""
         original = next(

@@ -6,6 +6,7 @@ import math
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
+import numpy as np
 import onnx
 
 from .. import operators  # noqa: F401 (Importing them registers their translations.)
@@ -63,7 +64,8 @@ class Translator:
         types = _element_types(file)
         is_double = onnx.TensorProto.DOUBLE in types[: len(inputs) + len(outputs)]
         has_half = onnx.TensorProto.FLOAT16 in types or onnx.TensorProto.BFLOAT16 in types
-        return Graph(inputs, outputs, is_double, has_half, file.origins.classes)
+        classes, lost = file.origins.classes, file.origins.lost_parameters()
+        return Graph(inputs, outputs, is_double, has_half, classes, lost)
 
     def translate_all(self, nodes: Sequence[onnx.NodeProto], outputs: Iterable[str]) -> None:
         for proto in _needed(nodes, outputs):
@@ -171,7 +173,13 @@ def _can_fold(node: Node) -> bool:
 
 def _fold_constants(node: Node) -> list[Known]:
     known = [x if isinstance(x, Known) else None for x in node.operands]
-    results = node.evaluate([x.data if x else None for x in known])
+    arrays = [x.data if x else None for x in known]
+    # The graph has one kind of real number, so a cast to float64 may have been left out.
+    if node.proto.op_type != "Resize" and any(x and x.data.dtype == np.float64 for x in known):
+        arrays = [
+            x.astype(np.float64) if x is not None and x.dtype.kind == "f" else x for x in arrays
+        ]
+    results = node.evaluate(arrays)
     # The second input of CastLike gives only its type.
     read = known[:1] if node.proto.op_type == "CastLike" else known
     parameters = [x.stored for x in read if x and x.stored.trained]
