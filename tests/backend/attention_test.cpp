@@ -274,6 +274,31 @@ TEST_CASE("NaN in a hidden key, or in the value of trailing padding, stays out o
   }
 }
 
+TEST_CASE("Huge scores give all the weight to one key") {
+  constexpr Index length = 8;
+  Dice dice{6};
+  const auto q = dice.buffer<float>(length, 1e6, 2e6);
+  Buffer<float> k = dice.buffer<float>(length, 0, 1e6);
+  k[5] = 1.234567e6F;
+  const auto v = dice.buffer<float>(length);
+  for (const Index queries : {Index{1}, length}) {
+    Buffer<float> y(queries);
+    const AttentionOperands<float> op{.batch = 1,
+                                      .queries = queries,
+                                      .keys = length,
+                                      .heads = 1,
+                                      .depth = 1,
+                                      .scale = 0.3F,
+                                      .q = {q.data(), 1},
+                                      .k = {std::as_const(k).data(), 1},
+                                      .v = {v.data(), 1},
+                                      .y = y.data()};
+    Scratch scratch{1, Attention<Tested, float>::workspace(queue_with(), op, false)};
+    Attention<Tested, float>::forward(scratch.queue(), op);
+    for (Index i = 0; i < queries; ++i) CHECK(y.at(i) == v.at(5));
+  }
+}
+
 TEST_CASE("Attention's workspace grows no faster than the length") {
   const auto bytes = [](Index length) {
     const AttentionOperands<float> op{

@@ -1,6 +1,6 @@
 // Implements attention on the GPU, by choosing among the fused kernels in attention/. They read the
-// heads where they are, and keep the weights out of global memory, as FlashAttention does (Dao and
-// others, 2022). Each pass is one launch, and a mask's gradient is one more.
+// heads where they are, and keep the weights out of global memory, as FlashAttention does. Each
+// pass is one launch, and a mask's gradient is one more.
 #pragma once
 
 #include <algorithm>

@@ -38,7 +38,7 @@ struct ResidentRecurrence {
   static constexpr int resident_blocks = 1;
   // A large GPU runs about this many blocks at once.
   static constexpr Index wave = 128;
-  // With more sequences than this, a GEMM for each time step is faster.
+  // With more sequences than this, the waves of blocks cost about as much as a GEMM for each step.
   static constexpr Index most_sequences = 8 * wave;
 
   Operands op;
@@ -52,11 +52,12 @@ struct ResidentRecurrence {
   int steps = static_cast<int>(op.sequences.steps);
   bool aligned = op.gate_width() % 4 == 0 && are_aligned(op.weight[0], op.weight[1]);
 
+  // The kernel's offsets are ints.
   static bool suits(const Operands& op) {
+    const RuntimeLock runtime;
     return op.hidden <= block_threads && op.sequence_count() <= most_sequences &&
            op.sequence_count() * op.sequences.steps * op.gate_width() <= max_int &&
-           ResidentRecurrence{op}.shared_bytes() <= RuntimeLock {
-    } -> most_shared_bytes;
+           ResidentRecurrence{op}.shared_bytes() <= runtime->most_shared_bytes;
   }
 
   std::size_t shared_bytes() const {
@@ -102,8 +103,7 @@ struct ResidentRecurrence {
 
  private:
   static constexpr int gates = static_cast<int>(Cell::gates);
-  // Each thread has this many elements of shared memory to itself. The first `gates` are a time
-  // step's
+  // Each thread has `own_count` elements of shared memory to itself. They start with a time step's
   // input projections or gates. In the forward pass, the biases follow. In the backward pass, the
   // two other saved values and dy follow, and then the totals of each side.
   static constexpr int first_total = gates + 3;
@@ -166,7 +166,6 @@ struct ResidentRecurrence {
   LAMINA_DEVICE void run_forward(const Unit& unit, const auto& multiply, const T* bias) const {
     const int units = hidden.value();
     CellState<T> state = initial_state(unit);
-
     LAMINA_DEVICE_UNROLL
     for (int gate = 0; gate < gates; ++gate) {
       unit.own(gates + gate) = bias != nullptr ? bias[gate * units + unit.index] : T(0);

@@ -1,41 +1,15 @@
 // Holds what all the fused attention kernels share: where a head's rows are, how a tile of them
-// reaches shared memory, and how the masks and the dropout apply to a few scores in registers.
+// reaches shared memory and leaves it, and how the masks and the dropout apply to a few scores.
 #pragma once
 
 #include <algorithm>
-#include <cmath>
 #include <concepts>
 #include <cstdint>
 
-#include "lamina/backend/attention.hpp"
 #include "lamina/backend/cuda/attention/products.hpp"
+#include "lamina/backend/cuda/attention/softmax_math.hpp"
 
 namespace lamina::inline LAMINA_ISA::detail::cuda {
-
-// Returns exp(x), where x is at most about 0. For a float this is one multiplication and one
-// instruction, which is exact to 2 units in the last place and gives 0 in place of a denormal.
-template <concepts::Scalar T>
-LAMINA_DEVICE T softmax_exp(T x) {
-  T power = x * T(1.4426950408889634);
-#if defined(__CUDACC__)
-  if constexpr (std::same_as<T, float>) {
-    asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(power));
-    return power;
-  }
-#endif
-  return std::exp2(power);
-}
-
-// Returns what a softmax subtracts from scores whose maximum this is. They may all be hidden.
-template <concepts::Scalar T>
-LAMINA_DEVICE T softmax_shift(T maximum) {
-  return maximum == hidden_score<T> ? T(0) : maximum;
-}
-
-template <concepts::Scalar T>
-LAMINA_DEVICE T inverse_or_zero(T sum) {
-  return sum == 0 ? T(0) : 1 / sum;
-}
 
 // A thread works on four rows and four columns of scores at a time.
 template <concepts::Scalar T>
@@ -91,10 +65,10 @@ struct HeadArrays {
 template <concepts::Scalar T>
 struct AttentionJob {
   AttentionJob(const AttentionOperands<T>& operands, Precision precision)
-      : op(operands), tensor_cores(std::same_as<T, float> && precision != Precision::full) {
-    if (!has_tensor_cores()) tensor_cores = false;
+      : op(operands),
+        tensor_cores(std::same_as<T, float> && has_tensor_cores() && precision != Precision::full) {
     const Index longest = (std::max)({op.queries, op.keys, op.depth, op.value_depth});
-    if (longest > max_int / 2) fail("attention on a GPU cannot take an extent of ", longest);
+    if (longest > max_int / 4) fail("attention on a GPU cannot take an extent of ", longest);
   }
 
   AttentionOperands<T> op;
@@ -240,7 +214,9 @@ struct AttentionJob {
     Patch<T> patch;
     LAMINA_DEVICE_UNROLL
     for (int i = 0; i < 4; ++i) {
-      patch[i] = scaled(Quad<T>::load(scores + i * S::score_stride), plain ? op.scale : T(1));
+      patch[i] = Quad<T>::load(scores + i * S::score_stride);
+      LAMINA_DEVICE_UNROLL
+      for (T& score : patch[i].at) score = rounded_product(score, plain ? op.scale : T(1));
     }
     return patch;
   }
@@ -275,7 +251,8 @@ struct AttentionJob {
   }
 
   LAMINA_DEVICE RandomStream dropout_stream() const {
-    return op.drops() ? op.random.stream() : RandomStream{Seed{}, Purpose::layer};
+    constexpr RandomStream unused{Seed{}, Purpose::layer};
+    return op.drops() ? op.random.stream() : unused;
   }
 };
 

@@ -151,7 +151,9 @@ class ScoreGradients {
       for (int j = 0; j < 4; ++j) {
         const int query = Transposed ? j : i;
         const T factor = job_.op.drops() ? job_.dropout_factor(kept, query, i + j - query) : T(1);
-        const T weight = softmax_exp(masked[i][j] - shift[query]) * inverse[query];
+        // A deep head's scores are summed in another order than in the forward pass, so they may
+        // exceed its maximum.
+        const T weight = softmax_exp(std::fmin(masked[i][j] - shift[query], T(0))) * inverse[query];
         const bool hidden = masked[i][j] == hidden_score<T>;
         gradients[j] = hidden ? T(0) : weight * (dp[j] * factor - mean[query]);
         weights[j] = hidden ? T(0) : weight * factor;
