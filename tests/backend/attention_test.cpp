@@ -76,7 +76,9 @@ class Trial {
       Scratch forward{threads, Kernel::workspace(queue_with(threads), op, false)};
       Scratch backward{threads, Kernel::workspace(queue_with(threads), op, true)};
       std::array queues{forward.queue(), backward.queue()};
+#if defined(LAMINA_WITH_CUDA)
       for (Queue<Tested>& queue : queues) queue.precision = precision;
+#endif
       // A forward pass that saves nothing may be a different kernel.
       Buffer<T> predicted(dy_.size());
       AttentionOperands<T> predicting = op;
