@@ -53,7 +53,7 @@ TEST_CASE("Clipped steps with groups all over a large model match the CPU") {
     trainer.clip_grad_norm(0.25);
     const Elements before = elements(model.parameters());
     for (int i = 0; i < 3; ++i) trainer.step(x, Labels{0, 3});
-    const Elements after = elements(model.parameters());
+    Elements after = elements(model.parameters());
     REQUIRE(distance(after, before) > 1e-4);
     return after;
   };

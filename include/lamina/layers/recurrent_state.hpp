@@ -15,7 +15,15 @@ namespace lamina::inline LAMINA_ISA::detail {
 template <concepts::Scalar T>
 struct CopyStridedRows {
   using Numbers = std::array<Index, 4>;
-  Numbers extents;
+  using Extents = std::array<Divisor<dynamic>, 4>;
+
+  static Extents extents_of(Index a, Index b, Index c, Index d) {
+    // An extent is 0 only if there are no rows to divide.
+    const auto divisor = [](Index extent) { return Divisor<dynamic>{extent > 0 ? extent : 1}; };
+    return Extents{divisor(a), divisor(b), divisor(c), divisor(d)};
+  }
+
+  Extents extents;
   T* to;
   Numbers to_strides;
   const T* from;
@@ -25,9 +33,9 @@ struct CopyStridedRows {
   LAMINA_INLINE LAMINA_HOST_DEVICE void operator()(Index row, Columns columns) const {
     T* target = to;
     const T* source = from;
-    for (std::size_t axis = 4; axis-- > 0; row /= extents[axis]) {
-      target += row % extents[axis] * to_strides[axis];
-      source += row % extents[axis] * from_strides[axis];
+    for (std::size_t axis = 4; axis-- > 0; row = extents[axis].quotient(row)) {
+      target += extents[axis].remainder(row) * to_strides[axis];
+      source += extents[axis].remainder(row) * from_strides[axis];
     }
     columns.store(target, columns.load(source));
   }
@@ -107,12 +115,18 @@ struct BoundRecurrentWithState : Plain {
   static void copy_samples(Queue<D> queue, const StackOperands<T>& op, T* to, Index to_stride,
                            const T* from, Index from_stride) {
     for_each_cell<T>(queue, {op.batch, op.shape.sequence()},
-                     CopyStridedRows<T>{{op.batch, 1, 1, 1}, to, {to_stride}, from, {from_stride}});
+                     CopyStridedRows<T>{CopyStridedRows<T>::extents_of(op.batch, 1, 1, 1),
+                                        to,
+                                        {to_stride},
+                                        from,
+                                        {from_stride}});
   }
 
   // These three describe the rows of a state by (layer, state, direction, sample).
-  static Numbers state_extents(Index batch) {
-    return Numbers{Plain::layers, Plain::Cell::states, Plain::directions, batch};
+  template <concepts::Scalar T>
+  static auto state_extents(Index batch) {
+    return CopyStridedRows<T>::extents_of(Plain::layers, Plain::Cell::states, Plain::directions,
+                                          batch);
   }
   static Numbers strides_in_stack(Index batch) {
     const Index one = batch * Plain::width;
@@ -126,14 +140,14 @@ struct BoundRecurrentWithState : Plain {
   static void load_state(Queue<D> queue, const StackOperands<T>& op, const T* from, Index stride) {
     for_each_cell<T>(
         queue, {op.batch * state_size / hidden, hidden},
-        CopyStridedRows<T>{state_extents(op.batch), op.carried, strides_in_stack(op.batch), from,
+        CopyStridedRows<T>{state_extents<T>(op.batch), op.carried, strides_in_stack(op.batch), from,
                            strides_in_samples(stride)});
   }
 
   template <concepts::Device D, concepts::Scalar T>
   static void store_state(Queue<D> queue, const StackOperands<T>& op, T* to, Index stride) {
     for_each_cell<T>(queue, {op.batch * state_size / hidden, hidden},
-                     CopyStridedRows<T>{state_extents(op.batch), to, strides_in_samples(stride),
+                     CopyStridedRows<T>{state_extents<T>(op.batch), to, strides_in_samples(stride),
                                         op.carried, strides_in_stack(op.batch)});
   }
 };

@@ -26,6 +26,8 @@ template <concepts::Scalar T>
 struct MapExpression {
   using Formula = DeviceExpression<T>;
   static constexpr int width = Formula::width;
+  // Left to itself, the compiler spills registers to fit one more block.
+  static constexpr int resident_blocks = std::same_as<T, float> ? 4 : 2;
 
   void* out;
   Index out_offset;
