@@ -22,6 +22,7 @@
 #include "lamina/backend/cuda/norm/batch_norm.hpp"
 #include "lamina/backend/cuda/pooling.hpp"
 #include "lamina/backend/cuda/softmax.hpp"
+#include "lamina/backend/cuda/step_kernels.hpp"
 #include "lamina/backend/cuda/timeline.hpp"
 #endif
 

@@ -27,18 +27,25 @@ struct Timeline {};
 template <class D>
 concept Asynchronous = requires { typename Timeline<D>::Event; };
 
+// An asynchronous device specialises this with the two kernels that end a training step.
+// - check(check, gradients, size) reduces the gradients, which are whole cache lines, with
+//   `Check::Reducer`. One thread passes the result and what `check.read()` returned to
+//   `check.decide`, and then all the threads of a block call `check.conclude`.
+// - update(update, ranges, arrays...) applies `update.functor()` to these ranges of the arrays, as
+//   `for_each` would, if `update.is_due()`.
+template <concepts::Device D>
+struct StepKernels;
+
 // A GPU specialises this in a program that is built with MPI and NCCL. It all-reduces device memory
 // among processes.
 // - make_id() returns an `Id`, which every rank then passes to start(id, rank, size).
 // - address() returns an `Address` that tells this GPU from the others on its host.
-// - all_reduce(values, count) queues a sum in place, which starts after the work that has been
-// queued
+// - all_reduce(values, count) queues a sum in place, which starts after the work that is queued
 //   so far. `std::uint16_t` stands for bfloat16. Only after join() does later work wait for it.
 // - wait(poll_until) waits for the work that has been joined, unless that is being captured. It
 //   passes `poll_until` a function that returns whether the work has finished.
-// - close() frees the resources. It waits for the host's other ranks, and for every graph that
-// holds
-//   an all-reduce to be destroyed, so the destructor does not call it.
+// - close() frees the resources. It waits for the host's other ranks, and for every graph with an
+//   all-reduce to be destroyed, so the destructor does not call it.
 template <concepts::Device D>
 class Nccl {};
 

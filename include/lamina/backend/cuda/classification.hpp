@@ -186,7 +186,7 @@ struct ScoreSlices {
       if (thread == 0) partials[block] = sum;
       if (!is_last_block(counter, static_cast<unsigned>(blocks), thread)) return;
       sum = Subtotal{};
-      LAMINA_DEVICE_NO_UNROLL
+      LAMINA_DEVICE_LOOP
       for (int i = thread; i < blocks; i += block_threads) sum = sum + partials[i];
       sum = add_up(sum, thread, shared);
     }

@@ -13,13 +13,6 @@
 #include "lamina/backend/geometry.hpp"
 #include "lamina/core/element.hpp"
 
-// nvcc unrolls short loops by itself, which only lengthens one that seldom repeats.
-#if defined(__CUDACC__)
-#define LAMINA_DEVICE_NO_UNROLL _Pragma("unroll 1")
-#else
-#define LAMINA_DEVICE_NO_UNROLL
-#endif
-
 namespace lamina::inline LAMINA_ISA::detail::cuda {
 
 // Returns the least n for which 2^n reaches `count`.

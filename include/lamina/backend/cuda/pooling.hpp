@@ -147,7 +147,7 @@ struct PoolBackward {
     const Interval<Int> across = pool.across.windows_over(column);
     Pack<T, N> sum{};
     for (Int y = down.begin; y < down.end; ++y) {
-      LAMINA_DEVICE_NO_UNROLL
+      LAMINA_DEVICE_LOOP
       for (Int x = across.begin; x < across.end; ++x) {
         const Int pixel = (sample * pool.down.out.value() + y) * pool.across.out.value() + x;
         const Int output = pixel * pool.channels + channel;

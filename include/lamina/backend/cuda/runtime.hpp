@@ -226,8 +226,9 @@ inline void set_cuda_device(int device) {
 inline void empty_cuda_cache() {
   detail::cuda::Runtime& runtime = detail::cuda::Runtime::instance();
   const std::lock_guard lock{runtime.mutex};
-  if (runtime.started && !runtime.exiting) detail::cuda::RuntimeLock {
-    } -> pool.trim();
+  if (!runtime.started || runtime.exiting) return;
+  const detail::cuda::RuntimeLock locked;
+  locked->pool.trim();
 }
 
 namespace detail {

@@ -210,11 +210,11 @@ class CudaGraphStepper : public WholeBatchStepper<D, T> {
       core.backward(pass_);
       after_backward(&status->score, loss_error);
       StepKernels<D>::check(
-          CheckOperands<T>{status, queue_->device_rules(), pass_.executor.device_error(),
-                           loss_error, core.gradients().data(), core.gradients().size(),
-                           core.state.buffers.template as<std::int64_t>(),
-                           pass_.buffers_before.template as<std::int64_t>(),
-                           static_cast<Index>(core.state.buffers.bytes() / sizeof(std::int64_t))});
+          StepCheck<T>{status, queue_->device_rules(), pass_.executor.device_error(), loss_error,
+                       core.state.buffers.template as<std::int64_t>(),
+                       pass_.buffers_before.template as<std::int64_t>(),
+                       static_cast<Index>(core.state.buffers.bytes() / sizeof(std::int64_t))},
+          core.gradients().data(), core.gradients().size());
       key_.update.launch(status);
     } catch (...) {
       core.revert(pass_);

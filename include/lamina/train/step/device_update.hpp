@@ -10,7 +10,7 @@
 #include <utility>
 #include <vector>
 
-#include "lamina/train/step/cuda_step_kernels.hpp"
+#include "lamina/train/step/device_check.hpp"
 #include "lamina/train/step/group_optimizer.hpp"
 
 namespace lamina::inline LAMINA_ISA::detail {
@@ -30,7 +30,8 @@ struct UpdateLaunch {
   template <class Rule, std::size_t... N>
   static void update(const UpdateLaunch& self, const StepStatus* status,
                      std::span<const Range> ranges) {
-    StepKernels<D>::update(status, static_cast<const Rule*>(self.rule), ranges, self.arrays[N]...);
+    StepKernels<D>::update(StepUpdate<Rule, T>{status, static_cast<const Rule*>(self.rule)}, ranges,
+                           self.arrays[N]...);
   }
   template <class Rule, std::size_t... N>
   static auto update_function(std::index_sequence<N...> /*arrays*/) {

@@ -6,7 +6,7 @@
 #include <bit>
 #include <cstddef>
 
-#include "lamina/backend/cuda/indexing.hpp"
+#include "lamina/backend/cuda/quads.hpp"
 #include "lamina/backend/cuda/warp.hpp"
 #include "lamina/core/element.hpp"
 
@@ -16,30 +16,8 @@ namespace lamina::inline LAMINA_ISA::detail::cuda {
 // output or the input's gradient in the first half, and those of the weight's in the second.
 inline constexpr std::size_t partial_sum_bytes = blas_workspace_bytes / 2;
 
-// Loads four elements at once if `wide` is set, and otherwise only the first `count` of them.
 template <concepts::Scalar T>
-LAMINA_DEVICE Pack<T, 4> load_four(const T* from, int count, bool wide) {
-  if (wide) return Pack<T, 4>::load(from);
-  Pack<T, 4> four;
-  LAMINA_DEVICE_UNROLL
-  for (int i = 0; i < 4; ++i) four.at[i] = i < count ? from[i] : T(0);
-  return four;
-}
-
-template <concepts::Scalar T>
-LAMINA_DEVICE void store_four(const Pack<T, 4>& four, T* to, int count, bool wide) {
-  if (wide) {
-    four.store(to);
-    return;
-  }
-  LAMINA_DEVICE_UNROLL
-  for (int i = 0; i < 4; ++i) {
-    if (i < count) to[i] = four.at[i];
-  }
-}
-
-template <concepts::Scalar T>
-LAMINA_DEVICE Pack<T, 4> add_four(Pack<T, 4> a, const Pack<T, 4>& b) {
+LAMINA_DEVICE Pack<T, 4> add_quads(Pack<T, 4> a, const Pack<T, 4>& b) {
   LAMINA_DEVICE_UNROLL
   for (int i = 0; i < 4; ++i) a.at[i] += b.at[i];
   return a;
@@ -87,20 +65,21 @@ struct PartialSums {
          first += blocks * warps * 4 * runs) {
       const int i = first + 4 * (thread & (runs - 1));
       Pack<T, 4> sum{};
-      if (way == 0 && i < count) sum = load_four(total + i, count - i, wide);
+      if (way == 0 && i < count) sum = load_quad(total + i, count - i, wide);
       for (int s = way; s < splits && i < count; s += 4 * ways) {
         Pack<T, 4> terms[4] = {};
         LAMINA_DEVICE_UNROLL
         for (int j = 0; j < 4; ++j) {
           const int split = s + j * ways;
-          if (split < splits) terms[j] = load_four(parts + split * count + i, count - i, wide);
+          if (split < splits) terms[j] = load_quad(parts + split * count + i, count - i, wide);
         }
-        sum = add_four(sum, add_four(add_four(terms[0], terms[1]), add_four(terms[2], terms[3])));
+        sum =
+            add_quads(sum, add_quads(add_quads(terms[0], terms[1]), add_quads(terms[2], terms[3])));
       }
       for (int mask = runs; mask < warp_threads; mask *= 2) {
-        sum = add_four(sum, shuffle_xor(sum, mask));
+        sum = add_quads(sum, shuffle_xor(sum, mask));
       }
-      if (way == 0 && i < count) store_four(sum, total + i, count - i, wide);
+      if (way == 0 && i < count) store_quad(sum, total + i, count - i, wide);
     }
   }
 };

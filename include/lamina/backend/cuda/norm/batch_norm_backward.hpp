@@ -67,7 +67,7 @@ struct BatchNormBackward {
     const Pack<T, N> offset = block.published(0);
     const Pack<T, N> slope = block.published(1);
     const Pack<T, N> scale = block.published(2);
-    LAMINA_DEVICE_NO_UNROLL
+    LAMINA_DEVICE_LOOP
     for (auto step = last; step >= 0; --step) {
       Pack<T, N> dx[quad_rows];
       LAMINA_DEVICE_UNROLL

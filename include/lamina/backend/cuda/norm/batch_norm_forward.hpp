@@ -141,7 +141,7 @@ struct BatchNormForward {
     const Pack<T, N> mean = block.published(0);
     const Pack<T, N> scale = block.published(1);
     const Pack<T, N> bias = block.published(2);
-    LAMINA_DEVICE_NO_UNROLL
+    LAMINA_DEVICE_LOOP
     for (auto step = block.steps() - 1; step >= 0; --step) {
       Pack<T, N> y[quad_rows];
       ReluSigns<N> signs;

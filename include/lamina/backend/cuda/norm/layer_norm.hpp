@@ -75,7 +75,7 @@ struct RowChunks {
   LAMINA_DEVICE std::array<T, K> sum(const Fetch& fetch, const Terms& terms_of) const {
     std::array<T, K> sums{};
     std::array<double, K> of_chunks{};
-    LAMINA_DEVICE_NO_UNROLL
+    LAMINA_DEVICE_LOOP
     for (Int chunk = 0; chunk < channels; chunk += size()) {
       fetch(chunk);
       sums = std::array<T, K>{};
@@ -134,7 +134,7 @@ struct LayerNormForward {
                                         1 / sqrt(variance + static_cast<T>(op.eps))};
     if (row.team.leads()) statistics.write(op.statistics, row.team.slice());
 
-    LAMINA_DEVICE_NO_UNROLL
+    LAMINA_DEVICE_LOOP
     for (IndexFor<N> chunk = 0; chunk < row.channels; chunk += row.size()) {
       if (!row.is_whole()) load_all(chunk);
       LAMINA_DEVICE_UNROLL
@@ -188,7 +188,7 @@ struct LayerNormBackward {
         fetch, [&](int p, int n) { return std::array<T, 2>{g[p][n], g[p][n] * z[p][n]}; });
     const T offset = op.centred ? sums[0] * inverse_count : T(0);
     const T slope = sums[1] * inverse_count;
-    LAMINA_DEVICE_NO_UNROLL
+    LAMINA_DEVICE_LOOP
     for (IndexFor<N> chunk = 0; chunk < row.channels; chunk += row.size()) {
       if (!row.is_whole()) fetch(chunk);
       LAMINA_DEVICE_UNROLL

@@ -159,7 +159,7 @@ class ColumnBlock {
     Sums sums{};
     for (Int step = 0; quad(step).has(0);) {
       Terms terms{};
-      LAMINA_DEVICE_NO_UNROLL
+      LAMINA_DEVICE_LOOP
       do {
         add(quad(step), terms);
         ++step;
@@ -206,7 +206,7 @@ class ColumnBlock {
     Sums sums{};
     if (!reads()) return sums;
     const int stride = column_threads >> grid_.lane_bits;
-    LAMINA_DEVICE_NO_UNROLL
+    LAMINA_DEVICE_LOOP
     for (int part = thread_ >> grid_.lane_bits; part < parts; part += stride) {
       LAMINA_DEVICE_UNROLL
       for (int k = 0; k < K; ++k) {

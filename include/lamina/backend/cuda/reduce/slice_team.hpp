@@ -169,7 +169,7 @@ class SliceTeam {
   template <int InFlight, class Load, class Use, std::invocable After>
   LAMINA_DEVICE void for_each(const Load& load, const Use& use, const After& after_round) const {
     const Index end = positions_.end;
-    LAMINA_DEVICE_NO_UNROLL
+    LAMINA_DEVICE_LOOP
     for (Index i = positions_.begin + member(); i < end; i += Index{InFlight} * size()) {
       decltype(load(element(i))) loaded[std::size_t{InFlight}];
       // A position past the end is replaced with the first, since a branch would delay later loads.
