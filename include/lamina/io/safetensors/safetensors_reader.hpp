@@ -39,8 +39,7 @@ LAMINA_LAZY std::string shape_difference(std::span<const Index> found,
 // Says where a reader keeps the tensors of its file.
 enum class Residence : std::uint8_t {
   // The whole file is read at once. So the bytes that were checked are the bytes that are used,
-  // even
-  // if the file changes, and no later read can fail.
+  // even if the file changes, and no later read can fail.
   memory,
   // The file stays open, and each tensor is read when it is asked for.
   disk,

@@ -1,5 +1,5 @@
 // Selects the GPU's convolution. Narrow groups of channels get a direct kernel, and the rest an
-// implicit GEMM. If cuDNN is enabled, it takes the layers on which it is faster than that.
+// implicit GEMM. If cuDNN is enabled, it takes the wide layers that use the tensor cores.
 #pragma once
 
 #include <concepts>
@@ -17,8 +17,8 @@ template <concepts::Scalar T, Geometry G>
 struct Convolution<Cuda, T, G> : cuda::BuiltInConvolution<T, G> {};
 
 #if defined(LAMINA_WITH_CUDNN)
-// cuDNN is ahead on the tensor cores when there are many channels. Each of its passes begins or
-// ends by transposing the weights, which takes enough pixels to repay.
+// cuDNN has each GPU's own instructions for the tensor cores, whose tiles need many channels. Each
+// of its passes begins or ends by transposing the weights, which takes enough pixels to repay.
 template <Geometry G>
   requires(cuda::fits_cudnn(G) && G.group_inputs() >= 128 && G.group_outputs() >= 128)
 struct Convolution<Cuda, float, G> {

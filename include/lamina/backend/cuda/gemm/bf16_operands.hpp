@@ -13,8 +13,8 @@ namespace lamina::inline LAMINA_ISA::detail::cuda {
 // The scratch memory has room for this many words of two bfloat16s. A larger GEMM is divided.
 inline constexpr Index bf16_scratch_words = Index{1} << 24U;
 
-// Returns whether rounding the operands first makes a GEMM faster. Each element that is rounded
-// costs about as much time as 300 multiply-adds save, and the launch as much as 400 million.
+// Returns whether rounding the operands first makes a GEMM faster. By an H100's data sheet, each
+// element that is rounded costs the time that 300 multiply-adds save, and the launch 400 million.
 inline bool gains_from_bf16(Index rows, Index depth, Index columns) {
   const auto real = [](Index extent) { return static_cast<double>(extent); };
   return real(depth) * (real(rows) * real(columns) - 300 * real(rows + columns)) > 4e8;
