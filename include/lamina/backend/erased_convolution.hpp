@@ -28,20 +28,28 @@ struct ErasedConvolution {
   std::size_t (*workspace)(const void* queue, Index batch, InputSize size);
 };
 
+template <concepts::Scalar T>
+LAMINA_ONE_COPY ConvolutionOperands<T> product_operands(ConvolutionProduct product, Index batch,
+                                                        InputSize size, const void* first,
+                                                        const void* second, void* result) {
+  const bool has_weight = product != ConvolutionProduct::weight_gradient;
+  ConvolutionOperands<T> operands{.batch = batch, .size = size};
+  (product == ConvolutionProduct::input_gradient ? operands.dy : operands.x) =
+      static_cast<const T*>(first);
+  (has_weight ? operands.weight : operands.dy) = static_cast<const T*>(second);
+  T*& gradient = has_weight ? operands.dx : operands.dweight;
+  (product == ConvolutionProduct::output ? operands.y : gradient) = static_cast<T*>(result);
+  return operands;
+}
+
 template <concepts::Device D, concepts::Scalar T, Geometry G>
 struct ConvolutionProducts {
   static void run(const void* queue, ConvolutionProduct product, Index batch, InputSize size,
                   const void* first, const void* second, void* result) {
-    const bool has_weight = product != ConvolutionProduct::weight_gradient;
-    ConvolutionOperands<T> operands{.batch = batch, .size = size};
-    (product == ConvolutionProduct::input_gradient ? operands.dy : operands.x) =
-        static_cast<const T*>(first);
-    (has_weight ? operands.weight : operands.dy) = static_cast<const T*>(second);
+    const auto operands = product_operands<T>(product, batch, size, first, second, result);
     if (product == ConvolutionProduct::output) {
-      operands.y = static_cast<T*>(result);
       Convolution<D, T, G>::forward(*static_cast<const Queue<D>*>(queue), operands);
     } else {
-      (has_weight ? operands.dx : operands.dweight) = static_cast<T*>(result);
       Convolution<D, T, G>::backward(*static_cast<const Queue<D>*>(queue), operands);
     }
   }

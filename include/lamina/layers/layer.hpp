@@ -28,6 +28,8 @@
 // - `convolution` is the Geometry of a convolution, whose kernels `grad` then uses.
 // - `MaskLayer` and `MaskShape` are a `Dropout` and its input's shape, with which `grad` draws the
 //   mask that the layer applies inside its kernel.
+// - `ContextShape` replaces the shapes of the input and the output in the layer's context, so that
+//   layers which need only addresses compile one type of context.
 // - `Transpose` is the bound layer that maps its output back to its input with the same weight.
 #pragma once
 

@@ -128,6 +128,33 @@ struct BoundTransposedConvolution {
   }
 };
 
+// These two collect the arrays of a convolution's passes.
+template <class Context>
+LAMINA_ONE_COPY auto forward_operands(const Context& context) {
+  return ConvolutionOperands<typename Context::Scalar>{.batch = context.batch_size(),
+                                                       .size = size_of_images(context.input()),
+                                                       .activation = context.activation(),
+                                                       .x = context.input().data(),
+                                                       .weight = context.parameter(0).data(),
+                                                       .bias = context.parameter(1).data(),
+                                                       .y = context.output().data(),
+                                                       .prepared = context.prepared()};
+}
+
+template <class Context>
+LAMINA_ONE_COPY auto backward_operands(const Context& context) {
+  return ConvolutionOperands<typename Context::Scalar>{.batch = context.batch_size(),
+                                                       .size = size_of_images(context.input()),
+                                                       .activation = context.activation(),
+                                                       .x = context.input().data(),
+                                                       .weight = context.parameter(0).data(),
+                                                       .y = context.output().data(),
+                                                       .dy = context.output_gradient().data(),
+                                                       .dx = context.input_gradient().data(),
+                                                       .dweight = context.gradient(0).data(),
+                                                       .dbias = context.gradient(1).data()};
+}
+
 // Implements the convolution `G`, followed by any activation that the planner fused into it.
 template <Geometry G, bool Biased, int Dimensions>
 struct BoundConvolution {
@@ -150,6 +177,11 @@ struct BoundConvolution {
                                  .definition = {Computes::convolution}};
   static constexpr Geometry convolution = G;
 
+  // A network may have dozens of geometries, which share one type of context and its code.
+  using ContextShape =
+      std::conditional_t<G.is_dynamic(), ImageShape<Dimensions, dynamic, dynamic, dynamic>,
+                         Shape<>>;
+
   static void sizes(LayerSizes& sizes) { sizes.flops = size_windows(sizes, G) * (2 * G.depth()); }
 
   template <class Context>
@@ -157,14 +189,7 @@ struct BoundConvolution {
 
   template <class Context>
   static void forward(const Context& context) {
-    Kernel<Context>::forward(context.queue(), {.batch = context.batch_size(),
-                                               .size = size_of_images(context.input()),
-                                               .activation = context.activation(),
-                                               .x = context.input().data(),
-                                               .weight = context.parameter(0).data(),
-                                               .bias = context.parameter(1).data(),
-                                               .y = context.output().data(),
-                                               .prepared = context.prepared()});
+    Kernel<Context>::forward(context.queue(), forward_operands(context));
   }
 
   template <class Context>
@@ -182,16 +207,7 @@ struct BoundConvolution {
 
   template <class Context>
   static void backward(const Context& context) {
-    Kernel<Context>::backward(context.queue(), {.batch = context.batch_size(),
-                                                .size = size_of_images(context.input()),
-                                                .activation = context.activation(),
-                                                .x = context.input().data(),
-                                                .weight = context.parameter(0).data(),
-                                                .y = context.output().data(),
-                                                .dy = context.output_gradient().data(),
-                                                .dx = context.input_gradient().data(),
-                                                .dweight = context.gradient(0).data(),
-                                                .dbias = context.gradient(1).data()});
+    Kernel<Context>::backward(context.queue(), backward_operands(context));
   }
 
   template <class Context>

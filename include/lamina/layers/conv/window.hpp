@@ -146,10 +146,12 @@ using ImageShape =
 template <Geometry G, int Dimensions = 2>
 using OutputImage = ImageShape<Dimensions, G.out_channels, G.out_height(), G.out_width()>;
 
-// Returns the size of the images, or of the sequences, in a view of a batch.
+// Returns the size of the images, or of the sequences, in a view of a batch. A view with only the
+// batch axis stands for images of a static size, which the kernels know already.
 template <class Images>
 InputSize size_of_images(const Images& images) {
   constexpr int last = Images::Shape::rank - 1;
+  if (last == 0) return {};
   return {.height = last == 2 ? 1 : images.extent(2), .width = images.extent(last)};
 }
 

@@ -44,6 +44,15 @@ template <Field... In>
 inline constexpr std::array<std::span<const Index>, sizeof...(In)> shapes_of{
     ShapeOf<In>::extents...};
 
+// This is the context that a bound layer's functions get.
+template <concepts::Device D, concepts::Scalar T, class Bound, Field... In>
+struct ContextOf : std::type_identity<Context<D, T, typename Bound::Output, In...>> {};
+template <concepts::Device D, concepts::Scalar T, HasTraits Bound, Field In>
+  requires requires { typename Bound::ContextShape; }
+struct ContextOf<D, T, Bound, In>
+    : std::type_identity<
+          Context<D, T, typename Bound::ContextShape, typename Bound::ContextShape>> {};
+
 // Returns the address of `layer_info`, which is defined below.
 template <concepts::Device D, concepts::Scalar T, concepts::Layer L, Field... In>
 constexpr const LayerInfo* address_of_info();
@@ -53,7 +62,7 @@ template <concepts::Device D, concepts::Scalar T, concepts::Layer L, Field... In
 constexpr LayerInfo describe_layer() {
   using Bound = BoundLayer<L, In...>;
   using Out = typename Bound::Output;
-  using LayerContext = Context<D, T, Out, In...>;
+  using LayerContext = typename ContextOf<D, T, Bound, In...>::type;
   using Functions = std::conditional_t<HasTraits<Bound>, BuiltInLayer<Bound, LayerContext>,
                                        UsersLayer<D, T, L, In...>>;
   constexpr Traits traits = traits_of<Bound>();

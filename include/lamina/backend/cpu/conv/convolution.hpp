@@ -135,6 +135,24 @@ constexpr DirectTiles<T> direct_tiles() {
   return tiles;
 }
 
+// Implements `ConvolutionBy::workspace`, once for all the shapes that use the same passes.
+template <class Small, class Large, class Prepared, concepts::Scalar T>
+LAMINA_ONE_COPY std::size_t workspace_of(const Queue<Cpu>& queue, const ConvolutionSetup<T>& setup,
+                                         const ImplementationChoice& choice, Index batch,
+                                         bool training) {
+  std::size_t bytes =
+      Prepared::workspace(queue, setup, batch, /*prepared=*/true, /*training=*/false);
+  const auto cover = [&](Index least_large, bool backward) {
+    const Index small_batch = (std::min)(batch, least_large - 1);
+    bytes = (std::max)(bytes, Small::workspace(queue, setup, small_batch, false, backward));
+    if (batch < least_large) return;
+    bytes = (std::max)(bytes, Large::workspace(queue, setup, batch, false, backward));
+  };
+  cover(choice.least_large_forward, false);
+  if (training) cover(choice.least_large_backward, true);
+  return bytes;
+}
+
 // Runs the convolution of one static shape. Layers leave the algorithm automatic, and only tests
 // and benchmarks ask for a particular one.
 template <concepts::Scalar T, Geometry G, Algorithm Asked>
@@ -151,17 +169,7 @@ class ConvolutionBy {
   // other implementation or prepared weights.
   static std::size_t workspace(Queue<Cpu> queue, Index batch, bool training,
                                InputSize /*size*/ = {}) {
-    std::size_t bytes =
-        Prepared::workspace(queue, setup, batch, /*prepared=*/true, /*training=*/false);
-    const auto cover = [&](Index least_large, bool backward) {
-      const Index small_batch = (std::min)(batch, least_large - 1);
-      bytes = (std::max)(bytes, Small::workspace(queue, setup, small_batch, false, backward));
-      if (batch < least_large) return;
-      bytes = (std::max)(bytes, Large::workspace(queue, setup, batch, false, backward));
-    };
-    cover(choice.least_large_forward, false);
-    if (training) cover(choice.least_large_backward, true);
-    return bytes;
+    return workspace_of<Small, Large, Prepared>(queue, setup, choice, batch, training);
   }
 
   // Writes the weights as `forward` takes them in `prepared`, and returns the number of scalars. If
