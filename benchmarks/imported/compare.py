@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import onnx
 from lamina_import import output
 from lamina_import.checking import program
 from lamina_import.checking.check import TOLERANCE, relative_error
@@ -71,10 +72,19 @@ def random_input(name: str, type_: str, shape: tuple[int, ...]) -> Any:  # noqa:
     return np.full(shape, fixed[name]) if name in fixed else rng.integers(1000, size=shape)
 
 
+def without_result_shapes(model: Path) -> bytes:
+    """torch.export records the example's length for an LSTM's results, and IO binding checks it."""
+    proto = onnx.load(model)
+    del proto.graph.value_info[:]
+    for result in proto.graph.output:
+        result.type.tensor_type.ClearField("shape")
+    return bytes(proto.SerializeToString())
+
+
 def compare(model: Path, folder: Path, shape: tuple[int, ...], options: argparse.Namespace) -> str:
     """Returns the cells of a row: both times, their ratio and the error."""
     sessions = importlib.import_module("onnx_session")
-    session = sessions.open_session(str(model), options.threads)
+    session = sessions.open_session(without_result_shapes(model), options.threads)
     inputs = {x.name: random_input(x.name, x.type, shape) for x in session.get_inputs()}
     calls = sessions.Calls(session, inputs)
     program.write_batch(folder, 0, list(inputs.values()), is_double=False)
