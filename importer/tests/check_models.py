@@ -58,6 +58,9 @@ def main(folder, *names):
         most_lines, *phrases = EXPECTED.get(name.removesuffix("_legacy"), [200])
         if len(header.splitlines()) >= most_lines or not all(each in header for each in phrases):
             faults[f"{name}'s header"] = f"it should be short, and contain {phrases}:\n{header}"
+        first, second = job.expected[0][0][:2]
+        if np.abs(first - second).max() < 0.01 * np.abs(first).max():
+            faults[f"{name}'s output"] = "it hardly depends on the input, so it proves nothing"
         if any(port.batch_axis != 0 for port in graph.inputs + graph.outputs):
             faults[f"{name}'s batch"] = "it is not axis 0"
 

@@ -73,13 +73,22 @@ NAMES = ["minilm", "mlp", *ENTRIES, *(f"{name}_legacy" for name in ENTRIES)]
 
 
 def with_noise(entry):
-    """Returns the module in evaluation mode, with noise in the tensors that start as constants."""
+    """Returns the module in evaluation mode, with noise in the parameters that start as constants."""
     torch.manual_seed(0)
-    module = entry.make().eval()
-    for key, tensor in module.state_dict().items():
-        if tensor.is_floating_point() and tensor.min() == tensor.max():
-            tensor += 0.2 * (torch.rand_like(tensor) - 0.5 * ("running_var" not in key))
-    return module
+    module = entry.make().eval().requires_grad_(False)
+    for parameter in module.parameters():
+        if parameter.min() == parameter.max():
+            parameter += 0.2 * (torch.rand_like(parameter) - 0.5)
+
+    # Without real statistics, the output of a deep network would hardly depend on its input.
+    kinds = (nn.BatchNorm1d, nn.BatchNorm2d)
+    if norms := [norm.train() for norm in module.modules() if isinstance(norm, kinds)]:
+        for norm in norms:
+            norm.momentum = 1
+        module(*(torch.randn(4, *x.shape[1:]) for x in entry.inputs.values()))
+        for norm in norms:
+            norm.momentum = 0.1
+    return module.eval().requires_grad_(True)
 
 
 def export_module(module, entry, path, is_legacy=False, **options):

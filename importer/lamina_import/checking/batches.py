@@ -32,7 +32,7 @@ def random_batches(graph: Graph) -> Iterator[list[Array]]:
     limits = _index_limits(graph)
     for attempt, lengths in enumerate(LENGTHS):
         sizes = {symbol: lengths[place % 2] for place, symbol in enumerate(symbols)}
-        sizes[graph.batch] = (graph.samples_in_file or 1) * (3, 1, 2)[attempt % 3]
+        sizes[graph.batch] = (graph.samples_in_file or 1) * (3, 2)[attempt % 2]
         concrete = [[n if dims.is_static(n) else sizes[n] for n in shape] for shape in shapes]
         if attempt > 1 and max(map(math.prod, concrete)) > LARGEST:
             continue

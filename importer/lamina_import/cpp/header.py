@@ -38,23 +38,14 @@ def generate(graph: Graph, name: str, origin: str) -> Code:
     definitions = [_definition(struct) for struct in structs]
     definitions.append(_definition(outermost, names))
     code = "\n\n".join(definitions)
-    used = [
-        f"inline constexpr float {c} = {text};"
-        for c, text in CONSTANTS.items()
-        if re.search(rf"[ (-]{c}[ ,;)}}]", code)
-    ]
-    includes = [
-        "cstdint",
-        "lamina/lamina.hpp",
-        *["limits"] * ("numeric_limits" in code or bool(used)),
-    ]
-    includes += ["tuple"] * ("std::tuple" in code or "std::get" in code)
+    used = [name for name in CONSTANTS if re.search(rf"[ (-]{name}[ ,;)}}]", code)]
+    constants = "\n".join(f"inline constexpr float {name} = {CONSTANTS[name]};" for name in used)
     sections = [
         _comment(graph, name, origin) + "\n#pragma once",
-        "\n".join(f"#include <{include}>" for include in includes),
+        _includes(constants + code),
         f"namespace {name} {{",
         "using namespace lamina;",
-        "\n".join(used),
+        constants,
         code,
         _input_type(graph.inputs, network.inputs),
         f"}}  // namespace {name}",
@@ -67,8 +58,15 @@ def generate(graph: Graph, name: str, origin: str) -> Code:
 def _definition(struct: Struct, argument_names: list[str] | None = None) -> str:
     parameters = listed(f"Index {parameter}" for parameter in struct.parameters)
     lines = [wrapped(f"template <{parameters}>")] if parameters else []
+    lines += [f"struct {struct.name} {{", *Forward(struct, argument_names).lines(), "};"]
+    return "\n".join(lines)
+
+
+def _includes(code: str) -> str:
+    needs = {"limits": "std::numeric_limits", "tuple": "std::(tuple|get)"}
+    headers = [header for header, pattern in needs.items() if re.search(pattern, code)]
     return "\n".join(
-        [*lines, f"struct {struct.name} {{", *Forward(struct, argument_names).lines(), "};"]
+        f"#include <{header}>" for header in ["cstdint", "lamina/lamina.hpp", *headers]
     )
 
 

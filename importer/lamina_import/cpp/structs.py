@@ -15,8 +15,9 @@ TYPE_NAMES = re.compile(
     r"Network|Inputs?|Output|Named|Of|Shape|Index|Extent|Constant|Repeat|Linear|Embedding|LSTM|GRU"
     r"|(Conv|ConvTranspose|MaxPool|AvgPool|BatchNorm)\dd|(Layer|RMS|Group)Norm|Dropout|Stride"
     r"|(Output|Exclude)?Padding|Dilation|Groups|No(Bias|Affine)|Eps|Dim|Momentum|CeilMode|NumLayers"
-    r"|Bidirectional|PaddingIdx|PadMode|RoundingMode|Interpolation|ScaleFactor|Status|None|Bool|True|False"
-    r"|[A-Z0-9]{1,2}|[A-Z0-9]{4,}|EOF|NAN"
+    r"|Bidirectional|PaddingIdx|PadMode|RoundingMode|Interpolation|ScaleFactor"
+    # These are, or may be, the macros of other libraries.
+    r"|Status|None|Bool|True|False|[A-Z0-9]{1,2}|[A-Z0-9]{4,}|EOF|NAN"
 )
 
 

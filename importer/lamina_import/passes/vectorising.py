@@ -128,9 +128,7 @@ class Vectoriser:
                 return x
             return self.merged(views.expand(x, (value.shape[0], *x.shape[1:])))
 
-        inputs = (
-            (self.of(*value.inputs),) if value.op == "get" else tuple(map(operand, value.inputs))
-        )
+        inputs = tuple(map(self.of if value.op == "get" else operand, value.inputs))
         return replace(value, inputs=inputs, shape=self.merged_shape(value.shape))
 
 

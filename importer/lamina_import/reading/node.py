@@ -13,6 +13,7 @@ from ..ir import dims
 from ..ir.value import Array, Attribute, Stored, Value
 from .load import widened
 from .operands import Known, Operand, as_value, shape_of
+from .problems import MISSING_OPERATOR
 
 
 @dataclass
@@ -82,6 +83,13 @@ class Node:
     def evaluate(self, arrays: Sequence[Array | None]) -> list[Array]:
         """Computes the node on these inputs with onnx's reference implementation."""
         return evaluate(self.proto, arrays, self.opset)
+
+    def translate(self) -> Sequence[Operand | None]:
+        """Returns the outputs that the operator's translation gives."""
+        if self.proto.op_type not in TRANSLATIONS:
+            raise Unsupported(MISSING_OPERATOR)
+        results = TRANSLATIONS[self.proto.op_type](self)
+        return results if isinstance(results, Sequence) else [results]
 
     def _name(self, position: int) -> str:
         inputs = onnx.defs.get_schema(self.proto.op_type, self.opset).inputs

@@ -21,6 +21,9 @@ CLASSES = "pkg.torch.onnx.class_hierarchy"
 
 # Without metadata, only its name suggests that a tensor was a buffer.
 BUFFER_NAME = re.compile(r"(^|[._])(mask|mean|std|var|freq|freqs|pe|cos|sin|cached)$")
+GENERATED_NAME = re.compile(r"::|^\d*$|^/|^val_\d+$")
+# A tensor with a larger element than this is taken to be a mask.
+LARGEST_WEIGHT = 1e4
 
 
 class Origins:
@@ -65,13 +68,17 @@ class Origins:
             trained = [n for n in known if self._roles[n] == "PARAMETER"]
             original = next(iter(trained or known), None)
             return Stored(data, original, is_real and bool(trained))
-        is_generated = bool(re.search(r"::|^\d*$|^/|^val_\d+$", name))
-        is_tensor = data.size > 1 or (self.from_pytorch and not is_generated and not self._roles)
-        if self._roles and is_generated and data.size > 0 and data.min() == data.max():
-            is_tensor = False
-        trained_like = is_real and is_tensor and not BUFFER_NAME.search(name)
-        is_mask = trained_like and not (np.abs(data) < 1e4).all()
-        return Stored(data, None if is_generated else name, trained_like and not is_mask)
+        is_generated = bool(GENERATED_NAME.search(name))
+        is_trained = is_real and self._looks_trained(name, data, is_generated)
+        return Stored(data, None if is_generated else name, is_trained)
+
+    def _looks_trained(self, name: str, data: Array, is_generated: bool) -> bool:
+        if data.size <= 1:
+            return self.from_pytorch and not is_generated and not self._roles
+        low, high = data.min(), data.max()
+        if is_generated and low == high and data.ndim != 2:
+            return False  # This is something like an LSTM's first state.
+        return not BUFFER_NAME.search(name) and bool(-LARGEST_WEIGHT < low <= high < LARGEST_WEIGHT)
 
     def own_name(self, initializer: str, name: str, module: ModulePath | None) -> str:
         """Returns the name that a parameter has in one module that reads it.

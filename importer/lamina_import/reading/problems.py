@@ -6,6 +6,8 @@ from ..errors import ImportFailure
 from ..ir.value import Source
 from ..names import quoted
 
+MISSING_OPERATOR = "this operator is not supported"
+
 
 class Problems:
     def __init__(self) -> None:
@@ -15,9 +17,8 @@ class Problems:
     def __bool__(self) -> bool:
         return bool(self._nodes or self._general)
 
-    def add(self, source: Source, reason: str = "") -> None:
-        """Records a node. Without a reason, its operator is not supported at all."""
-        self._nodes[source.operator, reason or "this operator is not supported"].append(source.name)
+    def add(self, source: Source, reason: str = MISSING_OPERATOR) -> None:
+        self._nodes[source.operator, reason].append(source.name)
 
     def add_general(self, reason: str) -> None:
         self._general.append(reason)

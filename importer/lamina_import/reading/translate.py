@@ -1,18 +1,16 @@
 """Translates the nodes of a file in order, and folds those that do not depend on the inputs."""
 
-import contextlib
 import copy
-import math
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
-import numpy as np
 import onnx
 
 from .. import operators  # noqa: F401 (Importing them registers their translations.)
 from ..errors import Unsupported
 from ..ir.graph import Graph, Port, attribute_to
 from ..ir.value import Source, Stored, Value
+from .folding import can_fold, fold_constants
 from .inputs import Equalities, declare_inputs
 from .load import ModelFile, to_array
 from .node import TRANSLATIONS, Node
@@ -20,12 +18,6 @@ from .operands import Known, Operand, Sizes, as_value
 from .problems import Problems
 from .sizes import fold_sizes
 
-RANDOM = {"RandomNormal", "RandomUniform", "RandomNormalLike", "RandomUniformLike"}
-RANDOM |= {"Bernoulli", "Multinomial", "Dropout"}
-# These are never folded, since they loop or do not give tensors.
-NEVER_FOLDED = RANDOM | {"Loop", "Scan", "SequenceEmpty", "SequenceConstruct", "SplitToSequence"}
-# A constant with more elements than this is broadcast when the model runs, and is not stored.
-LARGEST_EXPANSION = 2**22
 # A node that breaks the rules of its operator raises one of these, in NumPy or in a translation.
 MALFORMED = (ArithmeticError, LookupError, TypeError, ValueError, RuntimeError, AssertionError)
 
@@ -112,12 +104,12 @@ class Translator:
             return [Known(self.file.origins.stored(node.proto.output[0], node.constant(0)))]
         if operator == "Constant" and not self.file.origins.from_pytorch:
             return [Known(self.file.origins.stored(node.proto.output[0], *node.evaluate([])))]
-        if all(isinstance(x, Known) for x in given) and _can_fold(node):
-            return _fold_constants(node)
+        if can_fold(node):
+            return fold_constants(node)
         is_about_sizes = {type(x) for x in given} - {Known} == {Sizes}
         if is_about_sizes and (folded := fold_sizes(node)):
             return folded
-        return _lower(node)
+        return node.translate()
 
     def is_copy_of_initializer(self, node: Node) -> bool:
         """The TorchScript exporter stores equal parameters once, and names each copy this way."""
@@ -155,40 +147,3 @@ def _names_read(node: onnx.NodeProto) -> list[str]:
         names += [name for inner in attribute.g.node for name in _names_read(inner)]
         names += [output.name for output in attribute.g.output]
     return names
-
-
-def _lower(node: Node) -> Sequence[Operand | None]:
-    if node.proto.op_type not in TRANSLATIONS:
-        raise Unsupported("")
-    results = TRANSLATIONS[node.proto.op_type](node)
-    return results if isinstance(results, Sequence) else [results]
-
-
-def _can_fold(node: Node) -> bool:
-    operator = node.proto.op_type
-    if operator in ("Expand", "ConstantOfShape"):
-        return math.prod(node.integers(len(node.operands) - 1)) <= LARGEST_EXPANSION
-    return operator not in NEVER_FOLDED and onnx.defs.has(operator)
-
-
-def _fold_constants(node: Node) -> list[Known]:
-    known = [x if isinstance(x, Known) else None for x in node.operands]
-    arrays = [x.data if x else None for x in known]
-    # The graph has one kind of real number, so a cast to float64 may have been left out.
-    if node.proto.op_type != "Resize" and any(x and x.data.dtype == np.float64 for x in known):
-        arrays = [
-            x.astype(np.float64) if x is not None and x.dtype.kind == "f" else x for x in arrays
-        ]
-    results = node.evaluate(arrays)
-    # The second input of CastLike gives only its type.
-    read = known[:1] if node.proto.op_type == "CastLike" else known
-    parameters = [x.stored for x in read if x and x.stored.trained]
-    if not parameters or results[0].dtype.kind != "f":
-        name = next((x.stored.name for x in read[:1] if x), None)
-        return [Known(Stored(data, name)) for data in results]
-
-    folded = [Known(Stored(data, parameters[0].name, trained=True)) for data in results]
-    with contextlib.suppress(Unsupported):
-        for result, formula in zip(folded, _lower(node), strict=False):
-            result.formula = formula if isinstance(formula, Value) else None
-    return folded
