@@ -1,4 +1,4 @@
-// Times an imported network's `Predictor`, for compare.py.
+// Times an imported network's `Predictor`, for imported.py.
 #pragma once
 
 #include <algorithm>

@@ -73,7 +73,7 @@ NAMES = ["minilm", "mlp", *ENTRIES, *(f"{name}_legacy" for name in ENTRIES)]
 
 
 def with_noise(entry):
-    """Returns the module in evaluation mode, with noise in the parameters that start as constants."""
+    """Returns the module in evaluation mode, with noise in its constant parameters."""
     torch.manual_seed(0)
     module = entry.make().eval().requires_grad_(False)
     for parameter in module.parameters():

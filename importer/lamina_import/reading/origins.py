@@ -8,7 +8,6 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable
 
-import numpy as np
 import onnx
 
 from ..ir.value import Array, ModulePath, Source, Stored

@@ -30,7 +30,7 @@ MAIN = """#include "net.hpp"
 int main(int, char** argv) { time_network<net::Network, net::Input>(argv); }
 """
 # These are the shapes of each model's inputs. The image models were exported with a batch of 1.
-IMAGE = [(1, 3, 224, 224)]
+IMAGE: list[tuple[int, ...]] = [(1, 3, 224, 224)]
 SHAPES: dict[str, list[tuple[int, ...]]] = {
     "resnet50": IMAGE,
     "mobilenetv3": IMAGE,
