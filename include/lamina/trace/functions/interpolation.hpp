@@ -18,8 +18,8 @@ enum class Interpolation : std::uint8_t {
   linear = 1,
   bilinear = 2,
   trilinear = 3,
-  nearest_exact,
-  bicubic,
+  nearest_exact = 4,
+  bicubic = 5,
 };
 
 /// These are the options of `interpolate`.
