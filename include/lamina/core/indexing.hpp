@@ -9,6 +9,7 @@
 #include <memory>
 #include <span>
 #include <type_traits>
+#include <utility>
 
 #include "lamina/core/device.hpp"
 #include "lamina/core/element.hpp"
@@ -77,7 +78,7 @@ class Indexing {
 
   /// Returns the length of one axis. Throws if there is no such axis.
   Index extent(int axis) const {
-    if (axis < 0 || axis >= static_cast<int>(S::extents.size()))
+    if (axis < 0 || std::cmp_greater_equal(axis, S::rank))
       fail("a tensor of rank ", S::rank, " has no axis ", axis);
     return extents()[to_size(axis)];
   }
