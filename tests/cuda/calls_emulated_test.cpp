@@ -97,6 +97,9 @@ TEST_CASE("A second predict and a second expression reuse the pool's memory, and
 }
 
 TEST_CASE("Memory that queued work has yet to free serves a larger tensor") {
+  // The first use of the GPU takes memory that is never freed.
+  fill(Batch<Shape<>, Cuda>(1), 1);
+  empty_cuda_cache();
   const std::size_t usual = emulator::set_free_memory(1'000'000);
   fill(Batch<Shape<>, Cuda>(150'000), 1);
   CHECK_NOTHROW(fill(Batch<Shape<>, Cuda>(200'000), 1));

@@ -42,6 +42,9 @@ bool clear_padding([[maybe_unused]] void* copy) {
   static_assert(alignof(T) <= storage_alignment);
   if constexpr (requires { T::has_raw_bytes; }) return false;
 #if __has_builtin(__builtin_clear_padding)
+  // After an array of structs that is longer than 64 bytes, g++ 12 clears the wrong bytes. Only
+  // large functors have such arrays.
+  if (sizeof(T) > 128) return false;
   __builtin_clear_padding(static_cast<T*>(copy));
   return true;
 #else
