@@ -67,10 +67,17 @@ LAMINA_DEVICE inline bool is_last_block(unsigned* counter, unsigned blocks, int 
   bool last = false;
   if (thread == 0) {
     unsigned before = 0;
+#if __CUDA_ARCH__ >= 700
     asm volatile("atom.acq_rel.gpu.inc.u32 %0, [%1], %2;"
                  : "=r"(before)
                  : "l"(counter), "r"(blocks - 1)
                  : "memory");
+#else
+    // Before compute capability 7.0, an atomic operation cannot order other accesses.
+    __threadfence();
+    before = atomicInc(counter, blocks - 1);
+    __threadfence();
+#endif
     last = before == blocks - 1;
   }
   return __syncthreads_or(last) != 0;
