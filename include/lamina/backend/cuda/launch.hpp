@@ -78,8 +78,12 @@ __global__ void __launch_bounds__(threads_of<Kernel>, resident_blocks_of<Kernel>
 inline bool waits_for_earlier_kernels(const void* kernel) {
   cudaFuncAttributes attributes{};
   check(cudaFuncGetAttributes(&attributes, kernel), "loading a kernel");
-  // CUDA graphs can capture such a launch from CUDA 12.3 on.
-  return CUDART_VERSION >= 12030 && attributes.ptxVersion >= 90;
+  // CUDA graphs can capture such a launch from CUDA 12.3 on. The driver may be older than the
+  // toolkit, since any driver of CUDA 12 runs programs that were built with a later CUDA 12.
+  constexpr int least_version = 12030;
+  int driver = 0;
+  check(cudaDriverGetVersion(&driver), "cudaDriverGetVersion");
+  return CUDART_VERSION >= least_version && driver >= least_version && attributes.ptxVersion >= 90;
 }
 
 inline void launch(const void* kernel, bool overlaps, cudaStream_t stream, Index blocks,
