@@ -137,7 +137,7 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t handle, cublasLtMatmulDesc_t desc
     const std::array<const void*, 4> data{a, b, c, d};
     for (std::size_t i = 0; i < data.size(); ++i) {
       if (std::bit_cast<std::uintptr_t>(data[i]) % promised.alignments[i] != 0)
-        return CUBLAS_STATUS_NOT_SUPPORTED;
+        fault("an operand of cublasLtMatmul is less aligned than the heuristics were told");
     }
     const auto left = lt::read<lt::Layout>(a_layout);
     const auto right = lt::read<lt::Layout>(b_layout);
@@ -152,6 +152,8 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t handle, cublasLtMatmulDesc_t desc
         product.bias == nullptr || workspace_bytes < promised.workspace_bytes ||
         std::bit_cast<std::uintptr_t>(workspace) % 256 != 0)
       return CUBLAS_STATUS_INVALID_VALUE;
+    // The real library may decline an algorithm that it chose, so this one does for a huge batch.
+    if (result.columns > 65535) return CUBLAS_STATUS_NOT_SUPPORTED;
     return queue_gemm({own.device, stream, workspace, workspace_bytes},
                       {.function = "cublasLtMatmul",
                        .operations = product.operations,

@@ -67,18 +67,20 @@ LAMINA_LAZY bool gemm_with_bias(Precision precision, const BlasOperand& a, const
   auto* const handle = reinterpret_cast<cublasLtHandle_t>(runtime->blas);
   cublasLtMatmulHeuristicResult_t best{};
   int found = 0;
-  const cublasStatus_t status = cublasLtMatmulAlgoGetHeuristic(
-      handle, &product, &first, &second, &result, &result, &preference, 1, &best, &found);
+  cublasStatus_t status = cublasLtMatmulAlgoGetHeuristic(handle, &product, &first, &second, &result,
+                                                         &result, &preference, 1, &best, &found);
   if (status == CUBLAS_STATUS_NOT_SUPPORTED) return false;
   check(status, "cublasLtMatmulAlgoGetHeuristic");
   if (found == 0) return false;
 
   const float alpha = 1;
   const float beta = accumulate ? 1 : 0;
-  check(cublasLtMatmul(handle, &product, &alpha, b.data, &first, a.data, &second, &beta, c.data,
-                       &result, c.data, &result, &best.algo, runtime->blas_workspace(),
-                       blas_workspace_bytes, runtime->stream),
-        "cublasLtMatmul");
+  // cuBLASLt may still decline the algorithm that its heuristics have chosen.
+  status = cublasLtMatmul(handle, &product, &alpha, b.data, &first, a.data, &second, &beta, c.data,
+                          &result, c.data, &result, &best.algo, runtime->blas_workspace(),
+                          blas_workspace_bytes, runtime->stream);
+  if (status == CUBLAS_STATUS_NOT_SUPPORTED) return false;
+  check(status, "cublasLtMatmul");
   return true;
 }
 
