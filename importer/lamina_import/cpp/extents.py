@@ -121,6 +121,10 @@ class Extents:
         if count.is_Add and all(dims.sign(term) == 1 for term in count.args):
             first, *others = count.args
             return call("cat<0>($0, $1)", self.range(first), self.range(dims.tidy(sum(others))))
+        factor, rounded = count.as_coeff_Mul()
+        if factor.is_Integer and factor < 0 and rounded.func is sympy.floor:
+            rounded_up = dims.ceil_divide(*dims.as_fraction(-rounded.args[0]))
+            return replace(self.range(dims.tidy(-factor * rounded_up)), shape=(count,), core=None)
         for term in count.args if count.is_Add else ():
             if (-term).func is sympy.floor:
                 above, below = dims.as_fraction(count - term - (-term).args[0])

@@ -116,6 +116,16 @@ def sign(extent: Dim) -> int | None:
     return signs.pop() if len(signs) == 1 else None
 
 
+def changes_sign(extent: Dim) -> bool:
+    """Returns whether short or very long inputs give an offset another sign than `sign` finds."""
+    if is_static(extent):
+        return False
+    short, long = (
+        extent.xreplace(dict.fromkeys(extent.free_symbols, sympy.Integer(n))) for n in (8, 2**24)
+    )
+    return bool(long < 0 if sign(extent) == 1 else max(short, long) > 0)
+
+
 def agree(a: Dim, b: Dim) -> Dim:
     """Returns the simpler of two extents that must be equal. Lamina checks that for each batch."""
     if a == b:

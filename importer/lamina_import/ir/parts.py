@@ -82,9 +82,12 @@ def _dynamic_slice(x: Value, axis: int, begin: Dim, end: Dim, step: int) -> Valu
     def from_front(bound: Dim) -> Dim:
         if dims.is_static(bound) and abs(bound) >= TO_END:
             return extent if bound > 0 else 0
+        # The bounds `64 - length` and `length - 600` are each meant for the sizes that suit them.
+        if dims.sign(bound) == 1 or dims.changes_sign(bound):
+            return bound
         if dims.sign(bound) is None:
             raise Unsupported(f"its bound {bound} may count from either end")
-        return dims.tidy(bound + extent) if dims.sign(bound) == -1 else bound
+        return dims.tidy(bound + extent)
 
     begin, end = from_front(begin), from_front(end)
     count = dims.ceil_divide(dims.tidy(end - begin), step)
@@ -175,7 +178,7 @@ def pad(
             x = slice_(x, axis, max(-before, 0), after if after < 0 else TO_END)
             before, after = max(before, 0), max(after, 0)
         extent = x.shape[axis]
-        longest = extent - (mode == "reflect") if mode in ("reflect", "circular") else None
+        longest = {"reflect": extent - 1, "circular": extent}.get(mode)
         if not dims.is_static(before, after) or (
             dims.is_static(longest) and max(before, after) > longest
         ):

@@ -27,8 +27,11 @@ def _truncated(a: Dim, b: Dim = 1) -> Dim:
     above, below = dims.as_fraction(a / b)
     if below == 1:
         return above
-    if dims.sign(below) != 1 or dims.sign(above) is None:
+    if dims.sign(below) != 1:
         raise Undecided
+    if dims.sign(above) is None or dims.changes_sign(above):
+        positive, negative = (dims.maximum(part, 0) for part in (above, -above))
+        return dims.floor_divide(positive, below) - dims.floor_divide(negative, below)
     return dims.sign(above) * dims.floor_divide(dims.tidy(dims.sign(above) * above), below)
 
 
