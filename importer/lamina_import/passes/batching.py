@@ -62,10 +62,8 @@ def _batch_axes(value: Value, batch: Dim) -> list[int]:
 def _with_dynamic_batch(graph: Graph, batch: Dim) -> Graph | None:
     if not all(_is_per_sample(value, batch) for value in graph.values()):
         return None
-    for x in (port.value for port in graph.inputs):
-        # Each input may have its own name for the batch.
-        if not _batch_axes(x, batch) and not dims.is_static(*x.shape[:1]):
-            raise dims.Equation(x.shape[0], batch)
+    if aliases := _aliases(graph, batch):
+        raise dims.Equation(aliases[0], batch)
     for port in graph.inputs + graph.outputs:
         axes = _batch_axes(port.value, batch)
         if [port.value.shape[axis] for axis in axes] != [batch]:
@@ -96,6 +94,20 @@ def _with_dynamic_batch(graph: Graph, batch: Dim) -> Graph | None:
         value = attribute_to(port.value.source, views.move_axis(port.value, axis, 0))
         outputs.append(Port(port.name, value, axis))
     return replace(graph, inputs=inputs, outputs=outputs, batch=batch)
+
+
+def _aliases(graph: Graph, batch: Dim) -> list[Dim]:
+    """Returns the other inputs' names for the batch, unless one may be another count."""
+    others = [port.value for port in graph.inputs if not _batch_axes(port.value, batch)]
+    aliases = [x.shape[0] for x in others if not dims.is_static(*x.shape[:1])]
+    names = {batch, *aliases}
+    for value in graph.values():
+        if sum(bool(_batch_axes(value, name)) for name in names) > 1:
+            return []
+        if not all(_is_per_sample(value, alias) for alias in aliases):
+            return []
+    ports = graph.inputs + graph.outputs
+    return aliases if all(sum(n in names for n in p.value.shape) == 1 for p in ports) else []
 
 
 def _is_per_sample(value: Value, batch: Dim) -> bool:
