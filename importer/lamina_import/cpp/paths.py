@@ -1,7 +1,7 @@
 """Names each layer and tensor, as the original module did where that is known."""
 
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 
 import numpy as np
 
@@ -22,6 +22,7 @@ def assign_paths(calls: list[Call]) -> dict[str, Array]:
     leaves = modules - parents
     order = {call: place for place, call in enumerate(calls)}
     counts: Counter[ModulePath] = Counter()
+    uses: dict[object, list[ModulePath]] = defaultdict(list)
     for call in calls:
         module = call.source.module if call.source else None
         if module is None:
@@ -31,10 +32,13 @@ def assign_paths(calls: list[Call]) -> dict[str, Array]:
         if call.weights is None:
             continue
 
-        wanted = path = _wanted_path(call, leaves)
+        earlier = (path for path in uses[_identity(call)] if _is_free(path, call, owners, tensors))
+        wanted = path = next(earlier, None) or _wanted_path(call, leaves)
         while not _is_free(path, call, owners, tensors):
             counts[wanted] += 1
             path = (*wanted[:-1], f"{wanted[-1]}_{counts[wanted] + 1}")
+        if path not in owners and _is_named(call):
+            uses[_identity(call)].append(path)
         owners[path] = call
         tensors |= _tensors(path, call)
         call.path, call.module = path, path[:-1]
@@ -77,5 +81,14 @@ def _is_free(
 
 def _is_named(call: Call) -> bool:
     """Two tensors without names may be equal by chance, so they are not shared."""
+    return any(_names(call))
+
+
+def _identity(call: Call) -> object:
+    """Returns what the uses of one layer have in common, wherever in the module they are."""
+    return call.text, call.settings, _names(call)
+
+
+def _names(call: Call) -> tuple[str | None, ...]:
     weights = call.weights.weights.values() if isinstance(call.weights, Layer) else [call.weights]
-    return any(stored and stored.name for stored in weights)
+    return tuple(stored.name for stored in weights if stored)

@@ -1,6 +1,6 @@
 """Builds applications of Lamina's layers."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -13,6 +13,8 @@ from .value import Kind, Layer, Stored, Value
 
 # These layers treat each position alike, so any of the leading axes may be their batch.
 POSITIONWISE = ("Linear", "Embedding", "LayerNorm", "RMSNorm")
+# Each of these layers has a function that takes the weights as operands.
+WITH_FUNCTIONS = ("Linear", "Embedding", "Conv1d", "Conv2d")
 
 
 def apply_layer(layer: Layer, inputs: Sequence[Value], shape: Shape) -> Value:
@@ -36,6 +38,16 @@ def with_weights(x: Value, weights: dict[str, Stored], **options: bool) -> Value
     layer: Layer = x["layer"]
     layer = replace(layer, options=layer.options | options, weights=layer.weights | weights)
     return replace(x, attributes={"layer": layer})
+
+
+def as_function(x: Value, weights: Iterable[Value]) -> Value:
+    """Returns the application of a layer as a call of its function, with these weights."""
+    layer: Layer = x["layer"]
+    inputs, function = (*x.inputs, *weights), layer.type.lower()
+    if x.is_layer("Linear", "Embedding"):
+        return Value(function, inputs, x.shape, x.kind)
+    options = Layer(function, options=layer.options | {"NoBias": False})
+    return Value("convolution", inputs, x.shape, x.kind, {"options": options})
 
 
 def linear(x: Value, weight: Stored) -> Value:

@@ -5,6 +5,7 @@ from functools import partial
 from ..ir.graph import Graph, rewrite
 from . import activations, attention, layouts, norms, rotary, weights
 from .batching import add_batch
+from .sharing import share_parameters
 from .tying import tie_weights
 
 
@@ -16,4 +17,5 @@ def improve(graph: Graph) -> Graph:
     graph = rewrite(graph, partial(weights.restore_bias, lost=graph.lost_parameters))
     graph = rewrite(graph, layouts.move_view_after_linear, layouts.move_view_before_linear)
     graph = rewrite(graph, layouts.rebuild_view, weights.stack_recurrent_layers)
-    return rewrite(tie_weights(add_batch(rewrite(graph))), weights.keep_filters_fixed)
+    graph = share_parameters(tie_weights(add_batch(rewrite(graph))))
+    return rewrite(graph, weights.keep_filters_fixed)

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from ..ir import views
+from ..ir import layers, views
 from ..ir.graph import Graph, rewrite
 from ..ir.value import Array, Layer, Value, constant
 
@@ -50,7 +50,6 @@ def tie_weights(graph: Graph) -> Graph:
         if value.op != "layer" or (layer := value["layer"]) not in shared:
             return None
         bias = [constant(layer.weights["bias"])] if "bias" in layer.weights else []
-        inputs = (*value.inputs, shared[layer], *bias)
-        return Value(layer.type.lower(), inputs, value.shape, value.kind)
+        return layers.as_function(value, [shared[layer], *bias])
 
     return rewrite(graph, as_function)

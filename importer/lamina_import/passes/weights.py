@@ -77,10 +77,7 @@ def keep_filters_fixed(value: Value, _: Counter[Value]) -> Value | None:
     """A layer would train a filter that was a buffer, such as a blur, so that gets a function."""
     if not value.is_layer("Conv1d", "Conv2d") or value["layer"].weights["weight"].trained:
         return None
-    layer: Layer = value["layer"]
-    inputs = (*value.inputs, *map(constant, layer.weights.values()))
-    options = Layer(layer.type.lower(), options=layer.options | {"NoBias": False})
-    return Value("convolution", inputs, value.shape, value.kind, {"options": options})
+    return layers.as_function(value, map(constant, value["layer"].weights.values()))
 
 
 def stack_recurrent_layers(value: Value, uses: Counter[Value]) -> Value | None:
