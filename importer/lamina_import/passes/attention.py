@@ -13,6 +13,9 @@ from .algebra import either_order, number_in, unscaled
 
 # In float32, a score is lost when it is added to a number below this one.
 ABSORBING = -1e9
+# Even a large score in float64 is lost when it is added to this number.
+HIDING = -1e30
+DEPTH = 4
 
 
 def recover(value: Value, _: Counter[Value]) -> Value | None:
@@ -22,7 +25,7 @@ def recover(value: Value, _: Counter[Value]) -> Value | None:
     weights = _without_guard(weights)
     if weights.op != "softmax" or weights.axes != (weights.rank - 1,):
         return None
-    if (found := _scores(weights.inputs[0], depth=4)) is None:
+    if (found := _scores(weights.inputs[0], DEPTH)) is None:
         return None
     product, scale, biases = found
     (q, q_scale), (keys, k_scale) = map(unscaled, product.inputs)
@@ -87,15 +90,25 @@ def _scores(x: Value, depth: int) -> tuple[Value, float, list[Value]] | None:
             whole = views.expand(bias, regrouped.shape)
             if whole.shape == regrouped.shape:
                 candidates.append((regrouped.inputs[0], views.reshape(whole, x.shape)))
-    if x.op == "where":
-        condition, chosen, other = x.inputs
-        if (fill := number_in(other)) is not None and fill <= ABSORBING:
-            candidates.append((chosen, apply("where", condition, 0.0, fill)))
-        elif (fill := number_in(chosen)) is not None and fill <= ABSORBING:
-            candidates.append((other, apply("where", condition, fill, 0.0)))
     for rest, bias in candidates:
         if found := _scores(rest, depth - 1):
             return found[0], found[1], [*found[2], bias]
+    return _filled_scores(x, depth) if x.op == "where" else None
+
+
+def _filled_scores(x: Value, depth: int) -> tuple[Value, float, list[Value]] | None:
+    """The fill replaces a hidden key's score and its terms, which shows if a query sees no key."""
+    condition, *branches = x.inputs
+    for order in (1, -1):
+        rest, filling = branches[::order]
+        fill = number_in(filling)
+        if fill is None or fill > ABSORBING or not (found := _scores(rest, depth - 1)):
+            continue
+        product, scale, terms = found
+        if depth == DEPTH and not terms:
+            fill = min(fill, HIDING)
+        choices: list[Value | float] = [combine("add", terms) if terms else 0.0, fill]
+        return product, scale, [apply("where", condition, *choices[::order])]
     return None
 
 
