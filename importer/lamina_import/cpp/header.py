@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ..errors import ImportFailure
 from ..ir import dims
 from ..ir.graph import Graph, Port
 from ..ir.value import Array, Kind
@@ -38,6 +39,7 @@ def generate(graph: Graph, name: str, origin: str) -> Code:
     definitions = [_definition(struct) for struct in structs]
     definitions.append(_definition(outermost, names))
     code = "\n\n".join(definitions)
+    _refuse_ambiguous(name, code + _input_type(graph.inputs, network.inputs))
     used = [name for name in CONSTANTS if re.search(rf"[ (-]{name}[ ,;)}}]", code)]
     constants = "\n".join(f"inline constexpr float {name} = {CONSTANTS[name]};" for name in used)
     sections = [
@@ -53,6 +55,14 @@ def generate(graph: Graph, name: str, origin: str) -> Code:
     dtype = np.float64 if graph.is_double else np.float32
     tensors = {key: np.ascontiguousarray(data, dtype) for key, data in tensors.items()}
     return Code("\n\n".join(filter(None, sections)) + "\n", tensors)
+
+
+def _refuse_ambiguous(namespace: str, code: str) -> None:
+    """A namespace must not have the name of a function or a type of Lamina's that its code uses."""
+    code = re.sub(r'"[^"]*"', "", code)
+    used = re.findall(r"(?<![\w.:])(\w+(?=[<(])|[A-Z]\w*|dynamic\b|to_end\b)", code)
+    if namespace in set(used) - {"Input", "forward", *re.findall(r"struct (\w+)", code)}:
+        raise ImportFailure(f"the header uses lamina::{namespace}, so choose another --name")
 
 
 def _definition(struct: Struct, argument_names: list[str] | None = None) -> str:

@@ -19,6 +19,8 @@ LINEAR_MODES = {3: "linear", 4: "bilinear", 5: "trilinear"}
 @translates("Resize")
 def resize(node: Node) -> Value:
     x = node.value()
+    if x.kind is not Kind.REAL and node.attribute("mode", "nearest") != "nearest":
+        raise Unsupported("Lamina interpolates only real numbers, so cast its input first")
     axes = node.axes(node.attribute("axes", range(x.rank)))
     scales: dict[int, float] = {}
     if node.has(3) and node.shape(3) != (0,):

@@ -21,14 +21,19 @@ def either_order(x: Value, op: str) -> Iterator[tuple[Value, Value]]:
 
 def unscaled(x: Value) -> tuple[Value, float]:
     """Returns the value and the factor whose product is `x`."""
+    total = 1.0
+    while step := _last_factor(x):
+        x, total = step[0], total * step[1]
+    return x, total
+
+
+def _last_factor(x: Value) -> tuple[Value, float] | None:
     for other, operand in either_order(x, "mul"):
         if (factor := number_in(operand)) is not None:
-            base, inner = unscaled(other)
-            return base, inner * factor
+            return other, factor
     if x.op == "div" and (divisor := number_in(x.inputs[1])):
-        base, inner = unscaled(x.inputs[0])
-        return base, inner / divisor
-    return x, 1.0
+        return x.inputs[0], 1 / divisor
+    return None
 
 
 def unshifted(x: Value) -> tuple[Value, float]:
