@@ -123,6 +123,11 @@ GRAPHS = {
         turned = Concat<axis=3>(m, a) p = Mul(x, c) q = Mul(turned, t) y = Add(p, q) }""",
     "two_lengths": """(float[N,L] a, float[N,L] b) => (float[N,L] y, float[N,L] z) {
         s = Shape<start=1>(b) n = Cast<to=1>(s) y = Div(a, n) z = Neg(b) }""",
+    "two_counts": """(float[N,4] x, float[M,4] context) => (float[N,4] y) {
+        total = ReduceSum(context, #[0]) s = Shape<end=1>(context) n = Cast<to=1>(s)
+        average = Div(total, n) y = Add(x, average) }""",
+    "two_towers": """(float[N,4] a, float[M,4] b) => (float[N,4] y, float[M,4] z) {
+        y = Relu(a) z = Neg(b) }""",
     "opset11": """(float[N,4,3] x) => (float[N,2,1,4] y, float[N,2] z) {
         a, b = Split<axis=1>(x) c = Softmax<axis=1>(a) d = Pad<mode="edge">(c, #[0,0,1,0,0,0])
         y = Unsqueeze<axes=[2]>(d) e = ReduceSum<axes=[2]>(b) z = Squeeze<axes=[2]>(e) }""",
@@ -131,6 +136,30 @@ GRAPHS = {
     "fixed_filter": """(float[1,2,6,6] x) => (float[1,2,A,B] y) {
         a = Conv<group=2,pads=[1,1,1,1]>(x, blur_mask[2,1,3,3])
         y = MaxPool<kernel_shape=[2,2]>(a) }""",
+    "reflected": """(float[N,2,H,W] x) => (float[N,2,A,B] y) {
+        y = Pad<mode="reflect">(x, #[0,0,1,2,0,0,2,1]) }""",
+    "padded_to_a_length": """(float[N,L] x) => (float[N,64] y, float[N,L] z) {
+        n = Shape<start=1>(x) gap = Sub(#[64], n) before = Div(gap, #2) after = Sub(gap, before)
+        pads = Concat<axis=0>(before, after) y = Pad(x, pads, #0.0, #[1])
+        places = Slice(pe[128], gap, #[64], #[0]) z = Add(x, places) }""",
+    "padded_to_a_multiple": """(float[N,L] x) => (float[N,A,8] y) {
+        n = Shape<start=1>(x) rest = Mod(n, #8) gap = Sub(#8, rest) after = Mod(gap, #8)
+        pads = Concat<axis=0>(#[0], after) p = Pad(x, pads, #0.0, #[1])
+        y = Reshape(p, #[0,-1,8]) }""",
+    "queries_without_keys": """(float[N,4,3] x) => (float[N,4,3] y, float[N,4,3] z) {
+        k = Transpose<perm=[0,2,1]>(x) p = MatMul(x, k) large = Mul(p, #50.0)
+        rows = Cast<to=9>(#[0,1,1,0]) r = Unsqueeze(rows, #[1]) columns = Cast<to=9>(#[1,0,1,1])
+        a = Where(r, large, #-1e9) v = Softmax(a) y = MatMul(v, x)
+        b = Where(columns, p, #-1e9) c = Where(r, b, #-1e9) w = Softmax(c) z = MatMul(w, x) }""",
+    "cell": """(float[N,3] x) => (float[N,4] y) {
+        ["/cell/Gemm"] i = Gemm<transB=1>(x, cell.weight_ih[4,3]) h = Tanh(i)
+        ["/cell/Gemm_1"] a = Gemm<transB=1>(h, cell.weight_hh[4,4]) b = Add(a, i) c = Tanh(b)
+        ["/cell_1/Gemm"] d = Gemm<transB=1>(c, cell.weight_hh[4,4]) y = Add(d, i) }""",
+    "shared": """(float[N,2,4] x) => (float[N,2,4] y) {
+        a = Add(x, fc.bias[4]) p = MatMul(a, fc.weight[4,4]) b = Add(p, fc.bias[4])
+        s = ReduceSum(fc.weight[4,4], #[0]) c = Mul(b, s)
+        d = Conv<pads=[1,1]>(c, conv.weight[2,2,3])
+        y = Conv<pads=[2,2],dilations=[2]>(d, conv.weight[2,2,3]) }""",
     "repeat": blocks([8, 8, 8]),
     "template": blocks([8, 6]),
 }

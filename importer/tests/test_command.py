@@ -115,6 +115,20 @@ def test_the_name_must_be_a_namespace(run, name):
         run(make_model(GRAPHS["tied"]), "--name", name)
 
 
+def test_the_name_must_not_be_one_that_the_header_takes_from_lamina(run):
+    for name in ("embedding", "parameter", "Shape", "dynamic"):
+        status, message = run(make_model(GRAPHS["tied"]), "--name", name)
+        assert status == 1 and f"lamina::{name}" in message
+    for name in ("ids", "embed", "Network"):
+        assert run(make_model(GRAPHS["tied"]), "--name", name) == (0, "")
+
+
+def test_integers_are_not_interpolated(refused):
+    model = make_model("""(uint8[N,1,4] x) => (uint8[N,1,8] y) {
+        y = Resize<mode="linear">(x, , #[1.0,1.0,2.0]) }""")
+    assert "only real numbers" in refused(model)
+
+
 def test_check_reports_a_compiler_that_fails_in_one_line(run, monkeypatch):
     monkeypatch.setenv("CXXFLAGS", "--no-such-flag")
     status, message = run(make_model(GRAPHS["tied"]), "--check")

@@ -42,6 +42,11 @@ def test_extents_with_one_name_may_differ():
     assert "numel<1>(b)" in imported("two_lengths").header
 
 
+def test_axis_0_of_another_input_is_not_always_the_batch():
+    assert "numel<1>(context)" in imported("two_counts").header
+    assert [port.batch_axis for port in imported("two_towers").graph.inputs] == [0, 0]
+
+
 def test_equal_blocks_become_a_repeat_with_the_original_names():
     result = imported("repeat")
     assert 'return layer<"blocks", Repeat<3, Block>>(x0);' in result.header
@@ -62,6 +67,21 @@ def test_a_filter_that_was_a_buffer_is_not_trained():
 
 def test_a_tied_matrix_stays_one_parameter():
     assert list(imported("tied").tensors) == ["embed.weight"]
+
+
+def test_a_parameter_with_several_uses_is_stored_once():
+    assert len(imported("cell").tensors) == 2
+    assert sorted(imported("shared").tensors) == ["conv.weight", "fc.bias", "fc.weight"]
+
+
+def test_attention_with_several_fills_is_recovered():
+    assert imported("queries_without_keys").header.count("scaled_dot_product_attention(") == 2
+
+
+def test_a_long_chain_of_factors_is_imported():
+    nodes = " ".join(f"x{i + 1} = Mul(x{i}, #1.5)" for i in range(1100))
+    model = make_model(f"(float[N,4] x0) => (float[N,4] x1100) {{ {nodes} }}")
+    assert convert(model).header.count("1.5") == 1100
 
 
 @pytest.mark.parametrize(
