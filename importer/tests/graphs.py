@@ -146,6 +146,12 @@ GRAPHS = {
         n = Shape<start=1>(x) rest = Mod(n, #8) gap = Sub(#8, rest) after = Mod(gap, #8)
         pads = Concat<axis=0>(#[0], after) p = Pad(x, pads, #0.0, #[1])
         y = Reshape(p, #[0,-1,8]) }""",
+    "halved_gap": """(float[N,L] x) => (float[N,L] y) {
+        n = Shape<start=1>(x) gap = Sub(n, #[100]) half = Div(gap, #2) h = Cast<to=1>(half)
+        short = Sub(#[6], n) third = Div(short, #4) t = Cast<to=1>(third) a = Add(h, t)
+        y = Add(x, a) }""",
+    "last_eight": """(float[N,L] x) => (float[N,8] y) {
+        n = Shape<start=1>(x) first = Sub(n, #[8]) y = Slice(x, first, n, #[1]) }""",
     "queries_without_keys": """(float[N,4,3] x) => (float[N,4,3] y, float[N,4,3] z) {
         k = Transpose<perm=[0,2,1]>(x) p = MatMul(x, k) large = Mul(p, #50.0)
         rows = Cast<to=9>(#[0,1,1,0]) r = Unsqueeze(rows, #[1]) columns = Cast<to=9>(#[1,0,1,1])

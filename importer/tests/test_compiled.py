@@ -3,6 +3,7 @@
 import contextlib
 
 import node_cases
+import numpy as np
 from graphs import GRAPHS, named_model
 from lamina_import.errors import ImportFailure
 from random_graphs import random_jobs
@@ -21,4 +22,9 @@ def test_models_give_the_right_values(tmp_path):
         with contextlib.suppress(ImportFailure):
             jobs.append(node_cases.job_for(case, f"case_{name}"))
     assert len(jobs) >= len(GRAPHS) + 8 + 60
-    assert run_jobs(jobs, tmp_path) == {}
+    # ONNX Runtime gives 3 elements for this short input, where the header promises 8.
+    short = job_against_runtime(named_model("last_eight"), "too_short")
+    short.inputs, short.expected = [[np.ones((1, 5), np.float32)]], [[np.ones((1, 8))]]
+    faults = run_jobs([*jobs, short], tmp_path)
+    assert "-3" in faults.pop("too_short")
+    assert faults == {}

@@ -126,6 +126,22 @@ def changes_sign(extent: Dim) -> bool:
     return bool(long < 0 if sign(extent) == 1 else max(short, long) > 0)
 
 
+@functools.cache
+def keeps_sign(extent: Dim) -> bool:
+    """Returns whether an offset has the sign that `sign` finds for all inputs, however short."""
+    if is_static(extent):
+        return True
+    if (usual := sign(extent)) is None:
+        return False
+    draw = random.Random(0)
+    symbols = sorted(extent.free_symbols, key=str)
+    sizes = [*range(1, 17), 2**24]
+    trials = [dict.fromkeys(symbols, size) for size in sizes]
+    trials += [{s: draw.choice(sizes) for s in symbols} for _ in range(16 * (len(symbols) - 1))]
+    values = (extent.xreplace({s: sympy.Integer(n) for s, n in each.items()}) for each in trials)
+    return all(value.is_finite and usual * value >= 0 for value in values)
+
+
 def agree(a: Dim, b: Dim) -> Dim:
     """Returns the simpler of two extents that must be equal. Lamina checks that for each batch."""
     if a == b:

@@ -21,7 +21,11 @@ def slice_(x: Value, axis: int, begin: Dim = 0, end: Dim = TO_END, step: int = 1
     extent = x.shape[axis]
     if step < 0:
         return slice_(along("flip", x, axis), axis, -1 - begin, -1 - end, -step)
-    begin, end = _as_constant(begin, extent), _as_constant(end, extent)
+    # For a short axis, `length - 3` is negative, and then starts elsewhere than -3 does.
+    start = _as_constant(begin, extent)
+    if not dims.is_static(start) or start >= -2:
+        begin = start
+    begin, end = dims.tidy(begin), _as_constant(end, extent)
     if not dims.is_static(begin, end):
         return _dynamic_slice(x, axis, begin, end, step)
 

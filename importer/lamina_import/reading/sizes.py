@@ -29,7 +29,7 @@ def _truncated(a: Dim, b: Dim = 1) -> Dim:
         return above
     if dims.sign(below) != 1:
         raise Undecided
-    if dims.sign(above) is None or dims.changes_sign(above):
+    if not dims.keeps_sign(above):
         positive, negative = (dims.maximum(part, 0) for part in (above, -above))
         return dims.floor_divide(positive, below) - dims.floor_divide(negative, below)
     return dims.sign(above) * dims.floor_divide(dims.tidy(dims.sign(above) * above), below)
